@@ -1,0 +1,108 @@
+package transport
+
+import (
+	"context"
+
+	"github.com/gomodule/redigo/redis"
+)
+
+// A Pool hands out connections.
+type Pool interface {
+	GetContext(ctx context.Context) (redis.Conn, error)
+}
+
+// A Router knows the layout of a Cluster. None of its methods blocks.
+type Router interface {
+	// Owner returns the node that serves key.
+	Owner(key string) string
+	// Node returns the pool of a node.
+	Node(node string) Pool
+	// Redirect reads a MOVED or ASK error. The job goes to node if once is
+	// set, and otherwise to the owner, which the router has now learnt.
+	Redirect(err error) (node string, once bool)
+	// Suspect says that node is failing, so the layout may have changed.
+	Suspect(node string)
+}
+
+// Sharding, embedded in a pool, says that the pool's keys are spread over
+// servers. It adds no exported method to that pool.
+type Sharding struct{ router Router }
+
+// Routed returns the Sharding of a Cluster.
+func Routed(r Router) Sharding { return Sharding{r} }
+
+func (s Sharding) sharding() Sharding { return s }
+
+type shardedPool interface{ sharding() Sharding }
+
+type proxy struct {
+	Pool
+	Sharding
+}
+
+// Proxy marks pool as leading to a sharding proxy.
+func Proxy(pool Pool) Pool {
+	if _, ok := pool.(shardedPool); ok {
+		return pool
+	}
+	return proxy{Pool: pool}
+}
+
+// full reports whether pool is known to have no connection to give.
+func full(pool Pool) bool {
+	p, ok := pool.(*redis.Pool)
+	if !ok || p.MaxActive <= 0 {
+		return false
+	}
+	stats := p.Stats()
+	return stats.ActiveCount-stats.IdleCount >= p.MaxActive
+}
+
+// checksHealth reports whether pool tests its idle connections itself.
+func checksHealth(pool Pool) bool {
+	p, ok := pool.(*redis.Pool)
+	return ok && p.TestOnBorrowContext != nil
+}
+
+// connect takes a connection from pool. With check it must answer a PING: a
+// dead idle connection fails just as a lost reply does, and only a PING is
+// safe to send again.
+func connect(ctx context.Context, pool Pool, check bool) (redis.Conn, error) {
+	spare := 8 // a guess at how many idle connections may be dead
+	if p, ok := pool.(*redis.Pool); ok && check {
+		spare = p.IdleCount()
+	}
+	for ; ; spare-- {
+		conn, err := pool.GetContext(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if err = conn.Err(); err == nil && check {
+			err = ping(ctx, conn)
+		}
+		if err == nil {
+			return conn, nil
+		}
+		_ = conn.Close()
+		if spare == 0 || isReply(err) || ctx.Err() != nil {
+			return nil, err
+		}
+	}
+}
+
+// dropIdle closes the pool's idle connections, which lead where one that has
+// just failed did.
+func dropIdle(ctx context.Context, pool Pool) {
+	p, ok := pool.(*redis.Pool)
+	if !ok {
+		return
+	}
+	for n := p.IdleCount(); n > 0 && p.IdleCount() > 0; n-- {
+		conn, err := p.GetContext(ctx)
+		if err != nil {
+			return
+		}
+		spoil(conn)
+		_ = conn.Close()
+	}
+}
