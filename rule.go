@@ -1,0 +1,148 @@
+package limiter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// A Policy is 1 to 16 rules, all of which must admit a call.
+//
+// A counter is identified by prefix, limiter name, subject, algorithm and span,
+// never by a rule's number, name or position. Changing a number or the order
+// keeps what was used; changing a span or zone starts afresh. Limits that land
+// on one counter are each checked, and it is charged once.
+type Policy []Rule
+
+// A Rule says which limit applies to a subject at a moment, and Redis enforces
+// that atomically with the rest of the policy. A Rule must be safe for
+// concurrent use. Its error is returned wrapped, and is never an outage.
+//
+// The subject is normalised. The time is this host's at first. If Redis's clock
+// turns out to be outside a [Between], every rule is asked again with Redis's
+// time, so a rule may be asked up to five times in one call.
+type Rule interface {
+	Limit(ctx context.Context, subject string, now time.Time) (Limit, error)
+}
+
+// RuleFunc makes a [Rule] of a function.
+type RuleFunc func(ctx context.Context, subject string, now time.Time) (Limit, error)
+
+// Limit calls f.
+func (f RuleFunc) Limit(ctx context.Context, subject string, now time.Time) (Limit, error) {
+	return f(ctx, subject, now)
+}
+
+// A Limit is an amount and a way of counting it, and is a [Rule] that returns
+// itself. Amounts run from 1 to 10^12. Durations run from 1 ms to 400 days and
+// are rounded up to whole milliseconds. A span includes its start and excludes
+// its end.
+//
+// A Limit out of range, like the zero Limit, is an error from [New], or from
+// the call in which a rule returns it.
+type Limit struct {
+	kind   kind
+	name   string
+	n      int64 // the most that may be in use
+	rate   int64 // a bucket's refill in each span
+	span   int64 // milliseconds
+	start  int64 // Unix milliseconds
+	zone   *time.Location
+	shadow bool
+	err    error
+}
+
+// A kind is the constructor that made a Limit, and its default name.
+type kind string
+
+const (
+	window    kind = "window"
+	cooldown  kind = "cooldown"
+	daily     kind = "daily"
+	monthly   kind = "monthly"
+	between   kind = "between"
+	sliding   kind = "sliding"
+	bucket    kind = "bucket"
+	unlimited kind = "unlimited"
+)
+
+// Limit returns l, and what is wrong with it, if anything.
+func (l Limit) Limit(context.Context, string, time.Time) (Limit, error) { return l, l.validate() }
+
+// Named returns l with another name in results: 1 to 64 ASCII letters, digits
+// and "_.-". The name is not part of the key, and need not be unique.
+func (l Limit) Named(name string) Limit {
+	if !validName(name, "") {
+		return l.unless(fmt.Errorf("a rule's name must be %s", nameSyntax))
+	}
+	l.name = name
+	return l
+}
+
+// Shadow returns l as a trial. It reports in its [Status] the wait it would
+// impose (its Period, where no wait would help), but never refuses or causes
+// [ErrNever]. It has its own counter, which is charged when it and the
+// decision both admit.
+func (l Limit) Shadow() Limit {
+	l.shadow = true
+	return l
+}
+
+// unless returns l marked with the first error found in it.
+func (l Limit) unless(errs ...error) Limit {
+	for _, err := range errs {
+		if l.err == nil {
+			l.err = err
+		}
+	}
+	return l
+}
+
+func (l *Limit) label() string {
+	if l.name != "" {
+		return l.name
+	}
+	return string(l.kind)
+}
+
+func (l *Limit) validate() error {
+	switch {
+	case l.kind == "":
+		return errors.New("the zero Limit is not a limit; use Unlimited for none")
+	case l.err != nil:
+		return fmt.Errorf("%s: %w", l.label(), l.err)
+	}
+	return nil
+}
+
+// repeats reports whether two limits are of one kind and span.
+func (l *Limit) repeats(other *Limit) bool {
+	return l.kind == other.kind && l.kind != unlimited && l.shadow == other.shadow &&
+		l.span == other.span && l.start == other.start && l.zone.String() == other.zone.String()
+}
+
+func (p Policy) validate() error {
+	if len(p) == 0 || len(p) > maxRules {
+		return fmt.Errorf("a policy must have 1 to %d rules, not %d", maxRules, len(p))
+	}
+	for i, rule := range p {
+		if isNil(rule) {
+			return fmt.Errorf("rule %d is nil", i+1)
+		}
+		limit, ok := rule.(Limit)
+		if !ok {
+			continue
+		}
+		if err := limit.validate(); err != nil {
+			return fmt.Errorf("rule %d: %w", i+1, err)
+		}
+		for k, earlier := range p[:i] {
+			if other, ok := earlier.(Limit); ok && limit.repeats(&other) {
+				return fmt.Errorf("rule %d (%s) and rule %d (%s) are of one kind and span; keep the tighter",
+					k+1, other.label(), i+1, limit.label())
+			}
+		}
+	}
+	return nil
+}

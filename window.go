@@ -1,0 +1,77 @@
+package limiter
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"time"
+)
+
+// Window admits n units in a window that opens at the first admitted call and
+// lasts per. It is the cheapest limit. Across the edge of two windows it can
+// admit nearly 2n in one span of per; [Sliding] cannot.
+func Window(n int, per time.Duration) Limit {
+	return Limit{kind: window, n: int64(n), span: millis(per)}.
+		unless(checkAmount("n", n, maxAmount), checkDuration("per", per))
+}
+
+// Cooldown admits one call, whatever its cost, and then none for d.
+func Cooldown(d time.Duration) Limit {
+	return Limit{kind: cooldown, n: 1, span: millis(d)}.unless(checkDuration("d", d))
+}
+
+// Sliding admits at most n units, up to 10,000, in any span of per. It is
+// exact: it stores the time of every unit.
+func Sliding(n int, per time.Duration) Limit {
+	return Limit{kind: sliding, n: int64(n), span: millis(per)}.
+		unless(checkAmount("n", n, maxSliding), checkDuration("per", per))
+}
+
+// Bucket holds burst units, starts full, and refills evenly at n in each per,
+// with no drift. Its [Status] has burst as the Limit. The burst must be at
+// least one millisecond's refill, and must refill within 100 years.
+//
+// Buckets of one span in one decision share a counter, which refills at the
+// lowest of their rates.
+func Bucket(n int, per time.Duration, burst int) Limit {
+	l := Limit{kind: bucket, n: int64(burst), rate: int64(n), span: millis(per)}.
+		unless(checkAmount("n", n, maxAmount), checkDuration("per", per), checkAmount("burst", burst, maxAmount))
+	switch {
+	case l.err != nil:
+	case productLess(l.n, l.span, l.rate, 1):
+		l.err = fmt.Errorf("burst must be at least one millisecond's refill, %d", (l.rate+l.span-1)/l.span)
+	case productLess(l.rate, maxRefill.Milliseconds(), l.n, l.span):
+		l.err = errors.New("burst must refill within 100 years")
+	}
+	return l
+}
+
+// productLess reports whether a*b < c*d, for factors that are not negative.
+func productLess(a, b, c, d int64) bool {
+	leftHigh, leftLow := bits.Mul64(uint64(a), uint64(b))
+	rightHigh, rightLow := bits.Mul64(uint64(c), uint64(d))
+	return leftHigh < rightHigh || leftHigh == rightHigh && leftLow < rightLow
+}
+
+// Between admits n units from start until end, by Redis's clock. An earlier
+// call is refused until start, and a later one gets [ErrNever]. The edges must
+// lie in the years 1970 to 2199, and are widened to whole milliseconds.
+//
+// The edges identify the counter, so they must not drift with the time that a
+// rule is given: Between(n, now, now.Add(time.Hour)) is a new, empty counter at
+// every call, and limits nothing. Round to fixed edges, as [time.Time.Truncate] does.
+func Between(n int, start, end time.Time) Limit {
+	l := Limit{kind: between, n: int64(n), start: start.UnixMilli()}.unless(checkAmount("n", n, maxAmount))
+	l.span = end.Add(time.Millisecond-1).UnixMilli() - l.start
+	switch {
+	case start.Unix() < 0 || end.After(lastEdge):
+		return l.unless(errors.New("start and end must lie in the years 1970 to 2199"))
+	case end.Round(0).Sub(start) < time.Millisecond:
+		return l.unless(errors.New("end must be at least 1ms after start"))
+	}
+	return l
+}
+
+// Unlimited admits everything. It stores nothing and is left out of a
+// [Result]. A rule returns it to exempt a subject.
+func Unlimited() Limit { return Limit{kind: unlimited} }
