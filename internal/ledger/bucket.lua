@@ -80,7 +80,7 @@ local function owe(limit, sign)
   if life <= 0 then
     return delete(limit.key)
   end
-  put(limit.key, format('%d %d %s %s %d', ms, rest, int[rate], int[limit.since], limit.at + life), life)
+  put(limit.key, format('%d %d %d %d %d', ms, rest, rate, limit.since, limit.at + life), life)
   limit.ms, limit.rest, limit.life = ms, rest, life
 end
 

@@ -27,16 +27,16 @@ end
 function counter.add(limit)
   local key, used, cost = limit.key, limit.used, limit.cost
   if used == 0 then
-    put(key, int[cost], limit.life)
+    put(key, int(cost), limit.life)
     return cost
   end
   if used + cost > MAX_DEBT then
     cost = max(MAX_DEBT - used, 0)
   end
-  used = call('INCRBY', key, int[cost])
-  written[key] = int[used]
+  used = call('INCRBY', key, int(cost))
+  written[key] = int(used)
   if used == cost then -- miniredis's ClockTTL can end a key in mid-script
-    call('PEXPIRE', key, int[limit.life])
+    call('PEXPIRE', key, int(limit.life))
   end
   return used
 end
@@ -57,6 +57,6 @@ function counter.remove(limit)
   if limit.used <= limit.cost then
     delete(limit.key)
   else
-    written[limit.key] = int[call('DECRBY', limit.key, int[limit.cost])]
+    written[limit.key] = int(call('DECRBY', limit.key, int(limit.cost)))
   end
 end

@@ -2,6 +2,7 @@
 --
 -- Numbers are doubles, exact to 2^53. Times and spans are whole milliseconds.
 -- Assign existing locals one at a time: miniredis gets `a, b = b, a` wrong.
+-- Never index a table by a time or amount: miniredis makes an array that long.
 
 local call, floor, min, max = redis.call, math.floor, math.min, math.max
 local find, match, format = string.find, string.match, string.format
@@ -14,11 +15,10 @@ end
 -- Every decision of a batch is made at this time.
 local now = clock()
 
--- int[n] is n in decimal. Left to itself, Redis may round n or write 1e+09.
-local int = setmetatable({}, {__index = function(known, n)
-  known[n] = format('%d', n)
-  return known[n]
-end})
+-- int returns n in decimal. Left to itself, Redis may round n or write 1e+09.
+local function int(n)
+  return format('%d', n)
+end
 
 local function broken()
   error('WRONGTYPE the key holds something else')
@@ -42,7 +42,7 @@ local function read(k)
 end
 
 local function put(key, value, life)
-  call('SET', key, value, 'PX', int[life])
+  call('SET', key, value, 'PX', int(life))
   written[key] = value
 end
 

@@ -8,7 +8,7 @@ local MAX_UNITS = 10000
 local PUSH_SIZE = 1000 -- well within what unpack can do
 
 local function stamp(key, index)
-  return tonumber(call('LINDEX', key, int[index])) or broken()
+  return tonumber(call('LINDEX', key, int(index))) or broken()
 end
 
 function sliding.load(limit)
@@ -55,16 +55,16 @@ function sliding.add(limit)
   local key, cost = limit.key, min(limit.cost, MAX_UNITS)
   local units = {}
   for i = 1, min(cost, PUSH_SIZE) do
-    units[i] = int[limit.at]
+    units[i] = int(limit.at)
   end
   for left = cost, 1, -PUSH_SIZE do
     call('RPUSH', key, unpack(units, 1, min(left, PUSH_SIZE)))
   end
-  call('PEXPIRE', key, int[limit.at + limit.span - limit.now])
+  call('PEXPIRE', key, int(limit.at + limit.span - limit.now))
 
   local used = min(limit.used + cost, MAX_UNITS)
   if used < limit.length + cost then
-    call('LTRIM', key, int[-used], '-1')
+    call('LTRIM', key, int(-used), '-1')
   end
   if limit.used == 0 then
     limit.oldest = limit.at
@@ -75,7 +75,7 @@ end
 function sliding.remove(limit)
   local key, at = limit.key, limit.receipt.at
   -- Units of one millisecond are alike, so it does not matter which ones go.
-  if at >= limit.oldest and call('LREM', key, int[-limit.cost], int[at]) < limit.length then
-    call('PEXPIRE', key, int[stamp(key, -1) + limit.span - limit.now])
+  if at >= limit.oldest and call('LREM', key, int(-limit.cost), int(at)) < limit.length then
+    call('PEXPIRE', key, int(stamp(key, -1) + limit.span - limit.now))
   end
 end

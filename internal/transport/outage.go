@@ -9,8 +9,8 @@ const (
 	// probeLimit ends a probe that hangs, so that the next can find Redis
 	// within a second of its return.
 	probeLimit = 500 * time.Millisecond
-	// Every patientProbe-th probe gets the whole timeout, in case Redis is
-	// there but further away than probeLimit.
+	// Every patientProbe-th probe lingers for the whole timeout, beside those
+	// that follow it, in case Redis is there but further away than probeLimit.
 	patientProbe = 8
 	// The first eagerProbes follow each other at once, and the rest after probePause.
 	eagerProbes = 3
@@ -66,7 +66,7 @@ func (l *line[J]) gate(ctx context.Context, now time.Time) error {
 	if o.probes%patientProbe == 0 {
 		limit = max(limit, l.client.timeout)
 	}
-	o.nextProbe, o.until = now.Add(limit), now.Add(limit-probeLimit+trust)
+	o.nextProbe, o.until = now.Add(probeLimit), now.Add(trust)
 	done := make(chan struct{})
 	go l.probe(o.probes, now.Add(min(limit, max(l.client.timeout, minWait))), done)
 
@@ -102,8 +102,5 @@ func (l *line[J]) probe(number int, deadline time.Time, done chan<- struct{}) {
 	o.nextProbe = now
 	if number > eagerProbes {
 		o.nextProbe = now.Add(probePause)
-	}
-	if lapses := now.Add(trust); lapses.Before(o.until) {
-		o.until = lapses
 	}
 }
