@@ -1,0 +1,68 @@
+package limiter_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	. "github.com/limiter/limiter"
+)
+
+func TestACachedRefusalCountsDownForASecond(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", Policy{Cooldown(minute)}, WithRefusalCache(8))
+		allow(t, l, "alice")
+		allow(t, l, "alice").Rules[0].Rule = "a caller's own copy"
+		time.Sleep(999 * ms)
+		res := allow(t, l, "alice")
+		assert.Equal(t, minute-999*ms, res.RetryAfter)
+		assert.Equal(t, []Status{res.Status}, res.Rules)
+		assert.EqualValues(t, 2, f.ran.Load())
+
+		time.Sleep(ms)
+		allow(t, l, "alice")
+		assert.EqualValues(t, 3, f.ran.Load())
+	})
+}
+
+func TestACachedRefusalNeverOutlivesItsWait(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", Policy{Cooldown(100 * ms)}, WithRefusalCache(8))
+		allow(t, l, "alice")
+		time.Sleep(allow(t, l, "alice").RetryAfter)
+		allow(t, l, "alice")
+		assert.EqualValues(t, 3, f.ran.Load())
+	})
+}
+
+func TestTheCacheKnowsCostsRefundsAndResets(t *testing.T) {
+	l := build(t, startEmbedded(t, noon).Pool(), "test", Policy{Window(3, hour)}, WithRefusalCache(8))
+	allow(t, l, "alice")
+	res, err := l.AllowN(ctx, "alice", 3)
+	require.NoError(t, err)
+	require.False(t, res.Allowed)
+	assert.True(t, allow(t, l, "alice").Allowed, "a smaller cost fits")
+
+	last := allow(t, l, "alice")
+	require.False(t, allow(t, l, "alice").Allowed)
+	require.NoError(t, last.Refund(ctx))
+	assert.True(t, allow(t, l, "alice").Allowed)
+
+	require.False(t, allow(t, l, "alice").Allowed)
+	require.NoError(t, l.Reset(ctx, "alice"))
+	assert.True(t, allow(t, l, "alice").Allowed)
+}
+
+func TestTheCacheIsBounded(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", Policy{Between(1, noon.Add(hour), noon.Add(day))}, WithRefusalCache(3))
+		for i := range 20 {
+			allow(t, l, fmt.Sprint(i%10))
+		}
+		assert.GreaterOrEqual(t, f.ran.Load(), int64(17))
+	})
+}

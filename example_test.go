@@ -1,0 +1,252 @@
+package limiter_test
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/embedded"
+)
+
+// must keeps the examples short. Real code handles its errors.
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+// thursday is noon, UTC, on 15 January 2026.
+var thursday = time.Date(2026, 1, 15, 12, 0, 0, 0, time.UTC)
+
+func Example() {
+	ctx := context.Background()
+	server := must(embedded.StartAt(thursday)) // in production: limiter.NewPool(url)
+	defer server.Close()
+
+	sms := must(limiter.New(server.Pool(), "sms", limiter.Policy{
+		limiter.Daily(10, must(time.LoadLocation("Asia/Shanghai"))),
+		limiter.Cooldown(time.Minute),
+	}))
+	for range 3 {
+		if res := must(sms.Allow(ctx, "+8613512345678")); res.Allowed {
+			fmt.Println("sent; left today:", res.Rules[0].Remaining)
+		} else {
+			fmt.Println("refused by", res.Rule, "for", res.RetryAfter)
+		}
+		server.Advance(45 * time.Second)
+	}
+	// Output:
+	// sent; left today: 9
+	// refused by cooldown for 15s
+	// sent; left today: 8
+}
+
+func ExampleAllowAll() {
+	ctx := context.Background()
+	server := must(embedded.StartAt(thursday))
+	defer server.Close()
+
+	phone := must(limiter.New(server.Pool(), "phone", limiter.Policy{limiter.Cooldown(time.Minute)}))
+	ip := must(limiter.New(server.Pool(), "ip", limiter.Policy{limiter.Sliding(5, time.Hour)}))
+	for range 2 {
+		res := must(limiter.AllowAll(ctx, phone.For("+8613512345678"), ip.For("203.0.113.7")))
+		fmt.Println(res.Allowed, "- the address has", res.Rules[1].Remaining, "left")
+	}
+	// Output:
+	// true - the address has 4 left
+	// false - the address has 4 left
+}
+
+// Free and paid plans. Both are one counter, so an upgrade keeps what was used.
+func ExampleRuleFunc_plans() {
+	ctx := context.Background()
+	server := must(embedded.StartAt(thursday))
+	defer server.Close()
+
+	paid := map[string]bool{}
+	byPlan := limiter.RuleFunc(func(_ context.Context, account string, _ time.Time) (limiter.Limit, error) {
+		if paid[account] {
+			return limiter.Daily(10_000, time.UTC).Named("paid"), nil
+		}
+		return limiter.Daily(100, time.UTC).Named("free"), nil
+	})
+	api := must(limiter.New(server.Pool(), "api", limiter.Policy{byPlan}))
+
+	res := must(api.AllowN(ctx, "acme", 100))
+	fmt.Println(res.Rule, res.Remaining)
+	paid["acme"] = true
+	res = must(api.Allow(ctx, "acme"))
+	fmt.Println(res.Rule, res.Remaining)
+	// Output:
+	// free 0
+	// paid 9899
+}
+
+// A quota for each week, from Monday.
+func ExampleRuleFunc_weekly() {
+	ctx := context.Background()
+	server := must(embedded.StartAt(thursday))
+	defer server.Close()
+
+	weekly := limiter.RuleFunc(func(_ context.Context, _ string, now time.Time) (limiter.Limit, error) {
+		now = now.UTC()
+		monday := time.Date(now.Year(), now.Month(), now.Day()-(int(now.Weekday())+6)%7, 0, 0, 0, 0, time.UTC)
+		return limiter.Between(2, monday, monday.AddDate(0, 0, 7)).Named("weekly"), nil
+	})
+	exports := must(limiter.New(server.Pool(), "exports", limiter.Policy{weekly}))
+	for range 3 {
+		res := must(exports.Allow(ctx, "acme"))
+		fmt.Println(res.Allowed, res.RetryAfter)
+	}
+	// Output:
+	// true 0s
+	// true 0s
+	// false 84h0m0s
+}
+
+// A quota that renews on each customer's billing day, or on the last day of a
+// month that is too short for it.
+func ExampleRuleFunc_billingDay() {
+	ctx := context.Background()
+	server := must(embedded.StartAt(thursday.AddDate(0, 1, 0)))
+	defer server.Close()
+
+	billingDay := map[string]int{"acme": 20, "initech": 31}
+	cycle := limiter.RuleFunc(func(_ context.Context, customer string, now time.Time) (limiter.Limit, error) {
+		year, month, _ := now.UTC().Date()
+		renewal := func(month time.Month) time.Time {
+			last := time.Date(year, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
+			return time.Date(year, month, min(billingDay[customer], last), 0, 0, 0, 0, time.UTC)
+		}
+		if now.Before(renewal(month)) {
+			month--
+		}
+		return limiter.Between(1000, renewal(month), renewal(month+1)).Named("cycle"), nil
+	})
+	api := must(limiter.New(server.Pool(), "api", limiter.Policy{cycle}))
+	for _, customer := range []string{"acme", "initech"} {
+		fmt.Println(customer, "renews in", must(api.Allow(ctx, customer)).RefillAfter)
+	}
+	// Output:
+	// acme renews in 108h0m0s
+	// initech renews in 300h0m0s
+}
+
+// Counting only failed passwords: charge first, and refund on success. Parallel
+// guesses cannot get past that, as they would past a Peek.
+func ExampleResult_Refund() {
+	ctx := context.Background()
+	server := must(embedded.StartAt(thursday))
+	defer server.Close()
+
+	failures := must(limiter.New(server.Pool(), "passwords", limiter.Policy{limiter.Sliding(2, time.Hour)}))
+	for _, password := range []string{"right", "right", "right", "wrong", "wrong", "right"} {
+		switch res := must(failures.Allow(ctx, "alice")); {
+		case !res.Allowed:
+			fmt.Println("locked for", res.RetryAfter)
+		case password != "right":
+			fmt.Println("wrong password")
+		default:
+			if err := res.Refund(ctx); err != nil {
+				log.Println(err) // it counts as a failure, which is safe
+			}
+			fmt.Println("signed in")
+		}
+	}
+	// Output:
+	// signed in
+	// signed in
+	// signed in
+	// wrong password
+	// wrong password
+	// locked for 1h0m0s
+}
+
+// A token budget. The prompt is paid for first, and the answer once its length is known.
+func ExampleLimiter_Charge() {
+	ctx := context.Background()
+	server := must(embedded.StartAt(thursday))
+	defer server.Close()
+
+	tokens := must(limiter.New(server.Pool(), "tokens", limiter.Policy{limiter.Bucket(6000, time.Minute, 6000)}))
+	const prompt, answer = 500, 7000
+	for range 2 {
+		res := must(tokens.AllowN(ctx, "acme", prompt))
+		fmt.Println(res.Allowed, res.Remaining, res.RetryAfter)
+		if !res.Allowed {
+			continue
+		}
+		if err := tokens.Charge(ctx, "acme", answer); err != nil {
+			log.Println(err)
+		}
+	}
+	// Output:
+	// true 5500 0s
+	// false 0 20s
+}
+
+func ExampleLimiter_Wait() {
+	server := must(embedded.Start())
+	defer server.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+
+	pace := must(limiter.New(server.Pool(), "provider", limiter.Policy{
+		limiter.Cooldown(10 * time.Millisecond),
+		limiter.Window(2, time.Hour),
+	}))
+	for range 3 {
+		res, err := pace.Wait(ctx, "all")
+		fmt.Println(res.Allowed, errors.Is(err, context.DeadlineExceeded))
+	}
+	// Output:
+	// true false
+	// true false
+	// false true
+}
+
+func ExampleLimit_Shadow() {
+	ctx := context.Background()
+	server := must(embedded.StartAt(thursday))
+	defer server.Close()
+
+	api := must(limiter.New(server.Pool(), "api", limiter.Policy{
+		limiter.Window(100, time.Minute),
+		limiter.Window(1, time.Minute).Shadow(),
+	}))
+	for range 2 {
+		res := must(api.Allow(ctx, "acme"))
+		fmt.Println("allowed:", res.Allowed, "- the trial would refuse:", res.Rules[1].RetryAfter > 0)
+	}
+	// Output:
+	// allowed: true - the trial would refuse: false
+	// allowed: true - the trial would refuse: true
+}
+
+func ExampleCodes() {
+	ctx := context.Background()
+	server := must(embedded.StartAt(thursday))
+	defer server.Close()
+
+	secret := make([]byte, 32) // in production: from your secret store, the same on every instance
+	must(rand.Read(secret))
+	codes := must(limiter.NewCodes(server.Pool(), "login", limiter.CodesConfig{Secrets: [][]byte{secret}}))
+	target := limiter.Target{To: "+8613512345678", Purpose: "login", Session: "this browser's cookie"}
+
+	code := must(codes.Issue(ctx, target)) // deliver code.Digits() to code.To
+	var refused *limiter.RefusedError
+	if _, err := codes.Issue(ctx, target); errors.As(err, &refused) {
+		fmt.Println("resend in", refused.Result.RetryAfter)
+	}
+	fmt.Println(codes.Verify(ctx, target, code.Digits()))
+	fmt.Println(codes.Verify(ctx, target, code.Digits()))
+	// Output:
+	// resend in 1m0s
+	// <nil>
+	// limiter: no such code
+}

@@ -1,0 +1,33 @@
+package limiter_test
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const module = "github.com/limiter/limiter"
+
+func goList(t *testing.T, args ...string) []string {
+	out, err := exec.Command("go", append([]string{"list"}, args...)...).Output()
+	require.NoError(t, err)
+	return strings.Fields(string(out))
+}
+
+func TestTheRootLinksOnlyRedigo(t *testing.T) {
+	assert.ElementsMatch(t, []string{
+		"github.com/gomodule/redigo/redis",
+		module, module + "/internal/ledger", module + "/internal/transport", module + "/internal/typed",
+	}, goList(t, "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", "."))
+}
+
+func TestExamplesImportOnlyPublicPackages(t *testing.T) {
+	imports := goList(t, "-f", `{{join .Imports " "}} {{join .TestImports " "}}`, "./examples/...")
+	require.Contains(t, imports, module)
+	for _, path := range imports {
+		assert.NotContains(t, path, "/internal/")
+	}
+}

@@ -1,0 +1,140 @@
+package limiter_test
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	. "github.com/limiter/limiter"
+)
+
+func TestABadLimitIsNamedByNewOrByTheCall(t *testing.T) {
+	for want, limit := range map[string]Limit{
+		"is a unit such as time.Second missing": Window(3, 60),
+		"window: n must be from 1":              Window(0, minute),
+		"not 1000000000001":                     Window(1e12+1, minute),
+		"per must be from 1ms to 400 days":      Window(1, math.MaxInt64),
+		"cooldown: d must be":                   Cooldown(-second),
+		"daily: the time zone is nil":           Daily(1, nil),
+		"vip: the time zone is nil":             Monthly(1, nil).Named("vip"),
+		"n must be from 1 to 10000,":            Sliding(10_001, minute),
+		"burst must be from 1":                  Bucket(1, second, 0),
+		"one millisecond's refill, 1000":        Bucket(1e6, second, 999),
+		"within 100 years":                      Bucket(1, day, 36_501),
+		"at least 1ms after start":              Between(1, noon, noon),
+		"1970 to 2199":                          Between(1, time.Time{}, noon),
+		"a rule's name":                         Cooldown(second).Named("a b"),
+		"zero Limit":                            {},
+	} {
+		_, err := New(noRedis(t), "test", Policy{Unlimited(), limit})
+		assert.ErrorContains(t, err, want)
+		assert.ErrorContains(t, err, "rule 2")
+
+		res, err := build(t, noRedis(t), "test", Policy{hidden(limit)}, WithFailOpen()).Allow(ctx, "alice")
+		assert.ErrorContains(t, err, want)
+		assert.Zero(t, res)
+	}
+}
+
+func TestNewRejectsBadConfiguration(t *testing.T) {
+	good := Policy{Cooldown(second)}
+	for want, c := range map[string]struct {
+		name   string
+		policy Policy
+		opt    Option
+	}{
+		"the name":                             {"a:b", good, WithFailOpen()},
+		"name must be 1 to 64":                 {strings.Repeat("a", 65), good, WithFailOpen()},
+		"1 to 16 rules, not 0":                 {"a", nil, WithFailOpen()},
+		"1 to 16 rules, not 17":                {"a", slices.Repeat(Policy{Unlimited()}, 17), WithFailOpen()},
+		"rule 1 is nil":                        {"a", Policy{RuleFunc(nil)}, WithFailOpen()},
+		"rule 1 (window) and rule 2 (tight)":   {"a", Policy{Window(5, minute), Window(1, 60*second).Named("tight")}, WithFailOpen()},
+		"rule 1 (daily) and rule 2 (daily)":    {"a", Policy{Daily(5, london), Daily(1, zone("Europe/London"))}, WithFailOpen()},
+		"option 1 is nil":                      {"a", good, nil},
+		"WithPrefix":                           {"a", good, WithPrefix("{x}")},
+		"WithTimeout":                          {"a", good, WithTimeout(0)},
+		"WithNormalizer":                       {"a", good, WithNormalizer(nil)},
+		"WithObserver":                         {"a", good, WithObserver(nil)},
+		"WithRefusalCache: size must be from ": {"a", good, WithRefusalCache(0)},
+	} {
+		_, err := New(noRedis(t), c.name, c.policy, c.opt)
+		assert.ErrorContains(t, err, want)
+	}
+	for _, pool := range []Pool{nil, (*redis.Pool)(nil), Sharded(nil)} {
+		_, err := New(pool, "a", good)
+		assert.ErrorContains(t, err, "the pool is nil")
+	}
+}
+
+func TestBadInputNeverReachesRedis(t *testing.T) {
+	l := build(t, noRedis(t), "test", Policy{Window(20, minute)}, WithFailOpen())
+	for _, c := range []struct {
+		subject string
+		cost    int
+		want    error
+	}{
+		{"", 1, ErrInvalid}, {strings.Repeat("secret", 86), 1, ErrInvalid},
+		{"secret", 0, ErrInvalid}, {"secret", math.MinInt, ErrInvalid}, {"secret", 1e12 + 1, ErrInvalid},
+		{"secret", 200, ErrNever},
+	} {
+		for _, call := range []func(context.Context, string, int) (Result, error){l.AllowN, l.WaitN} {
+			res, err := call(ctx, c.subject, c.cost)
+			require.ErrorIs(t, err, c.want)
+			assert.NotContains(t, err.Error(), "secret")
+			assert.Zero(t, res)
+		}
+	}
+	assert.ErrorIs(t, l.Charge(ctx, "alice", -1), ErrInvalid)
+	assert.NoError(t, l.Charge(ctx, "alice", 0))
+	assert.ErrorIs(t, l.Reset(ctx, ""), ErrInvalid)
+}
+
+func TestZeroValuesDoNotPanic(t *testing.T) {
+	for _, l := range []*Limiter{nil, {}} {
+		_, err := l.Wait(ctx, "alice")
+		assert.ErrorIs(t, err, ErrInvalid)
+	}
+	var noContext context.Context
+	_, err := build(t, noRedis(t), "test", Policy{Cooldown(second)}).Allow(noContext, "alice")
+	assert.ErrorContains(t, err, "context is nil")
+	_, err = new(Codes).Issue(ctx, Target{To: "alice"})
+	assert.ErrorContains(t, err, "NewCodes")
+	assert.NoError(t, Result{}.Refund(ctx))
+	assert.NoError(t, Code{}.Refund(ctx))
+	assert.Empty(t, Code{}.Digits())
+}
+
+func TestARulesErrorIsNeverAnOutage(t *testing.T) {
+	_, outage := build(t, deadPool(), "plans", Policy{Cooldown(second)}).Allow(ctx, "alice")
+	require.ErrorIs(t, outage, ErrUnavailable)
+
+	for _, cause := range []error{errors.New("no such plan"), outage} {
+		rule := RuleFunc(func(context.Context, string, time.Time) (Limit, error) { return Unlimited(), cause })
+		res, err := build(t, noRedis(t), "test", Policy{rule}, WithFailOpen()).Allow(ctx, "alice")
+		assert.ErrorIs(t, err, cause)
+		assert.Zero(t, res)
+	}
+}
+
+func TestNewPoolNeverQuotesThePassword(t *testing.T) {
+	for url, want := range map[string]string{
+		"redis://:hunter2%zz@localhost":       "percent-encoded",
+		"redis://:hunter2#1@localhost":        "percent-encoded",
+		"http://:hunter2@localhost":           "redis://",
+		"hunter2:6379":                        "redis://",
+		"redis://localhost/hunter2":           "database number",
+		"redis://localhost/?password=hunter2": "no query",
+	} {
+		_, err := NewPool(url)
+		require.ErrorContains(t, err, want)
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}

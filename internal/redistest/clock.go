@@ -1,0 +1,82 @@
+package redistest
+
+import (
+	_ "embed" // for the Lua
+	"sync"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+	"github.com/stretchr/testify/require"
+)
+
+//go:embed clock.lua
+var clockLua string
+
+const advanceLua = `
+local now = redis.call('INCRBY', 'clock:now', ARGV[1])
+for _, key in ipairs(redis.call('ZRANGEBYSCORE', 'clock:ends', '-inf', string.format('%d', now))) do
+  redis.call('ZREM', 'clock:ends', key)
+  if redis.call('PTTL', key) >= 0 then
+    redis.call('DEL', key)
+  end
+end`
+
+// A Frozen is a real server whose scripts see a clock that stands still, so
+// that timelines run on Redis's own Lua and commands with no sleeping. Its
+// bookkeeping is in keys that begin with "clock:".
+type Frozen struct {
+	pool    *redis.Pool
+	server  *Server
+	scripts sync.Map // the hash of a script to that script with clock.lua
+}
+
+// Freeze returns the server with its clock at t.
+func (s *Server) Freeze(t time.Time) *Frozen {
+	s.Do("SET", "clock:now", t.UnixMilli())
+	f := &Frozen{pool: s.Pool(), server: s}
+	dial := f.pool.Dial
+	f.pool.Dial = func() (redis.Conn, error) {
+		conn, err := dial()
+		return frozenConn{conn, f}, err
+	}
+	return f
+}
+
+// Pool returns the pool whose scripts see the clock. Its connections offer only Do.
+func (f *Frozen) Pool() *redis.Pool { return f.pool }
+
+// Advance moves the clock, and deletes the keys that expire by then.
+func (f *Frozen) Advance(d time.Duration) {
+	conn := f.pool.Get()
+	defer conn.Close()
+	_, err := conn.Do("eval", advanceLua, 0, d.Milliseconds()) // rewrite passes over lower case
+	require.NoError(f.server.t, err)
+}
+
+// rewrite puts the clock into a script call. An unknown hash gets NOSCRIPT
+// from Redis, and so the source follows.
+func (f *Frozen) rewrite(command string, args []any) []any {
+	switch command {
+	case "EVAL":
+		source := args[0].(string)
+		f.scripts.Store(redis.NewScript(0, source).Hash(), redis.NewScript(0, clockLua+source).Hash())
+		return append([]any{clockLua + source}, args[1:]...)
+	case "EVALSHA":
+		hash, _ := f.scripts.Load(args[0])
+		return append([]any{hash}, args[1:]...)
+	}
+	return args
+}
+
+type frozenConn struct {
+	redis.Conn
+	frozen *Frozen
+}
+
+func (c frozenConn) Do(command string, args ...any) (any, error) {
+	return c.Conn.Do(command, c.frozen.rewrite(command, args)...)
+}
+
+func (c frozenConn) Send(command string, args ...any) error {
+	return c.Conn.Send(command, c.frozen.rewrite(command, args)...)
+}

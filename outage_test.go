@@ -1,0 +1,257 @@
+package limiter_test
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	. "github.com/limiter/limiter"
+)
+
+// inBubble runs a test on a clock that moves only when every goroutine waits.
+// The bubble fails the test if a goroutine is left.
+func inBubble(t *testing.T, test func(t *testing.T, f *fake, pool *redis.Pool)) {
+	s := startEmbedded(t, noon)
+	peek(t, build(t, s.Pool(), "test", plenty), "loads the script")
+	synctest.Test(t, func(t *testing.T) {
+		f := &fake{server: unpooled(s.Pool())}
+		pool := f.pool()
+		test(t, f, pool)
+		time.Sleep(2 * minute)
+		assert.Equal(t, pool.IdleCount(), pool.ActiveCount(), "connections in use")
+		require.NoError(t, pool.Close())
+		assert.Zero(t, f.open.Load(), "connections open")
+	})
+}
+
+var plenty = Policy{Window(1e6, hour)}
+
+func used(t *testing.T, l *Limiter) int { return 1e6 - peek(t, l, "alice").Remaining }
+
+func timed(call func()) time.Duration {
+	began := time.Now()
+	call()
+	return time.Since(began)
+}
+
+func TestAFlushedScriptIsSentAgain(t *testing.T) {
+	onBothLive(t, func(t *testing.T, pool *redis.Pool) {
+		l := build(t, pool, "test", plenty)
+		allow(t, l, "alice")
+		do(t, pool, "SCRIPT", "FLUSH")
+		assert.Equal(t, 20, atOnce(20, func(int) bool { return allow(t, l, "alice").Allowed }))
+		assert.Equal(t, 21, used(t, l))
+	})
+}
+
+func TestALostReplyIsNotResent(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", plenty)
+		f.set(network{loses: true})
+		res, err := l.Allow(ctx, "alice")
+		assert.ErrorIs(t, err, ErrUnavailable)
+		assert.False(t, res.Allowed)
+		f.set(network{})
+		assert.Equal(t, 1, used(t, l))
+
+		res = allow(t, l, "alice")
+		f.set(network{loses: true})
+		assert.ErrorIs(t, res.Refund(ctx), ErrUnavailable)
+		f.set(network{})
+		assert.NoError(t, res.Refund(ctx))
+		assert.Equal(t, 1, used(t, l))
+	})
+}
+
+func TestDeadIdleConnectionsCostNoError(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", plenty)
+		allow(t, l, "alice")
+		for _, conn := range []redis.Conn{pool.Get(), pool.Get(), pool.Get()} {
+			require.NoError(t, conn.Close())
+		}
+		f.set(network{epoch: 1})
+		time.Sleep(2 * second)
+		allow(t, l, "alice")
+		assert.Equal(t, 2, used(t, l))
+	})
+}
+
+var outages = map[string]network{
+	"refusing": {refuses: true},
+	"silent":   {silent: true},
+	"loading":  {replies: "LOADING Redis is loading the dataset in memory"},
+	"demoted":  {replies: "READONLY You can't write against a read only replica."},
+}
+
+func TestAnOutageFailsFastAndEndsWithinASecond(t *testing.T) {
+	for name, outage := range outages {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+				l := build(t, pool, "test", plenty, WithTimeout(2*second), WithFailOpen())
+				allow(t, l, "alice")
+				f.set(outage)
+				for range 2 {
+					assert.LessOrEqual(t, timed(func() { assert.True(t, allow(t, l, "alice").Degraded) }), 2*second)
+				}
+
+				f.dials.Store(0)
+				for range 2000 {
+					require.LessOrEqual(t, timed(func() { require.True(t, allow(t, l, "alice").Degraded) }), 10*ms)
+					time.Sleep(ms)
+				}
+				assert.Less(t, f.dials.Load(), int64(30), "one probe at a time")
+				assert.ErrorIs(t, l.Reset(ctx, "alice"), ErrUnavailable)
+
+				f.set(network{epoch: 1})
+				assert.Less(t, timed(func() {
+					for allow(t, l, "alice").Degraded {
+						time.Sleep(ms)
+					}
+				}), second)
+				assert.Equal(t, 2, used(t, l))
+			})
+		})
+	}
+}
+
+func TestServiceIsBackWithinASecondAfterAnyLengthOfSilence(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", plenty, WithTimeout(2*second), WithFailOpen())
+		for length := 2 * second; length < 12*second; length += 330 * ms {
+			f.set(network{silent: true})
+			for end := time.Now().Add(length); time.Now().Before(end); time.Sleep(5 * ms) {
+				allow(t, l, "alice")
+			}
+			f.set(network{})
+			require.Less(t, timed(func() {
+				for allow(t, l, "alice").Degraded {
+					time.Sleep(5 * ms)
+				}
+			}), second, "after %v", length)
+		}
+	})
+}
+
+func TestADistantRedisIsFoundAgain(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", plenty, WithTimeout(3*second), WithFailOpen())
+		f.set(network{refuses: true})
+		require.True(t, allow(t, l, "alice").Degraded)
+		f.set(network{delay: 700 * ms})
+		assert.Less(t, timed(func() {
+			for began := time.Now(); allow(t, l, "alice").Degraded && time.Since(began) < minute; {
+				time.Sleep(5 * ms)
+			}
+		}), 10*second)
+	})
+}
+
+func TestTheTimeoutHoldsWhateverThePoolDoes(t *testing.T) {
+	for name, hang := range map[string]func(*fake, *redis.Pool){
+		"silent server": func(f *fake, _ *redis.Pool) { f.set(network{silent: true}) },
+		"hung dial": func(_ *fake, pool *redis.Pool) {
+			pool.Dial = func() (redis.Conn, error) { time.Sleep(minute); return nil, context.DeadlineExceeded }
+		},
+		"full pool": func(_ *fake, pool *redis.Pool) {
+			pool.MaxActive, pool.Wait = 1, true
+			held := pool.Get()
+			time.AfterFunc(minute, func() { _ = held.Close() })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+				hang(f, pool)
+				assert.Equal(t, 50*ms, timed(func() {
+					_, err := build(t, pool, "test", plenty, WithTimeout(50*ms)).Allow(ctx, "alice")
+					assert.ErrorIs(t, err, ErrUnavailable)
+				}))
+				assert.Equal(t, 50*ms, timed(func() {
+					hurried, cancel := context.WithTimeout(ctx, 50*ms)
+					defer cancel()
+					res, err := build(t, pool, "test", plenty, WithFailOpen()).Allow(hurried, "alice")
+					assert.ErrorIs(t, err, context.DeadlineExceeded)
+					assert.NotErrorIs(t, err, ErrUnavailable)
+					assert.False(t, res.Allowed)
+				}))
+				time.Sleep(2 * minute)
+				assert.Zero(t, f.ran.Load(), "nobody who gave up was sent")
+			})
+		})
+	}
+}
+
+func TestOnlyAnOutageFailsOpen(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", plenty, WithTimeout(second), WithFailOpen())
+		stays := func(ctx context.Context, want error) {
+			res, err := l.Allow(ctx, "alice")
+			assert.ErrorIs(t, err, want)
+			assert.Zero(t, res)
+		}
+		cancelled, cancel := context.WithCancel(ctx)
+		cancel()
+		stays(cancelled, context.Canceled)
+
+		f.set(network{replies: "NOAUTH Authentication required."})
+		stays(ctx, ErrUnavailable)
+		f.set(network{})
+
+		pool.MaxActive = 1
+		held := pool.Get()
+		stays(ctx, ErrUnavailable)
+		require.NoError(t, held.Close())
+		assert.False(t, allow(t, l, "alice").Degraded)
+	})
+}
+
+func TestAFloodDoesNotFailOpen(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", plenty, WithTimeout(100*ms), WithFailOpen())
+		f.set(network{delay: 30 * ms})
+		admitted := atOnce(4000, func(int) bool {
+			res, err := l.Allow(ctx, "alice")
+			if !res.Allowed {
+				assert.ErrorIs(t, err, ErrUnavailable)
+			}
+			return assert.False(t, res.Degraded) && res.Allowed
+		})
+		assert.Less(t, admitted, 4000)
+		time.Sleep(second)
+		assert.Equal(t, admitted, used(t, l), "those who were turned away paid nothing")
+	})
+}
+
+func TestTheObserverHearsOfEveryOperation(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		var mu sync.Mutex
+		var events []Event
+		l := build(t, pool, "test", plenty, WithObserver(func(_ context.Context, e Event) {
+			mu.Lock()
+			defer mu.Unlock()
+			events = append(events, e)
+		}))
+		peek(t, l, "alice")
+		f.set(network{delay: 7 * ms})
+		res := allow(t, l, "alice")
+		require.NoError(t, res.Refund(ctx))
+		_, _ = l.Wait(ctx, "alice")
+		require.NoError(t, l.Charge(ctx, "alice", 2))
+		require.NoError(t, l.Reset(ctx, "alice"))
+		_, err := l.Allow(ctx, "")
+
+		var ops []string
+		for _, e := range events {
+			ops = append(ops, e.Op)
+		}
+		require.Equal(t, []string{"peek", "allow", "refund", "wait", "charge", "reset", "allow"}, ops)
+		assert.Equal(t, Event{Limiter: "test", Op: "allow", Subject: "alice", Result: res, Elapsed: 7 * ms}, events[1])
+		assert.Equal(t, err, events[6].Err)
+	})
+}
