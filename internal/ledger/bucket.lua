@@ -1,11 +1,11 @@
 -- Bucket: the time that the bucket needs to fill again, as `ms` milliseconds
 -- and `rest` parts in `rate` of one more. Nothing is rounded, so nothing drifts.
 --
--- The value is "ms rest rate since ends": that debt when it was written, the
--- time the bucket was last full, and the key's expiry, when it is full again.
+-- The value is "ms rest ends rate mark": that debt when it was written, the
+-- key's expiry, when it is full again, and a random number that is drawn anew
+-- whenever the bucket has been full.
 
-local bucket = {}
-algorithms.bucket = bucket
+local bucket, store, match = {}, use('store'), string.match
 
 local MAX_REFILL = 100 * 365 * 86400 * 1000
 
@@ -16,7 +16,7 @@ local function muldiv(a, b, c, d)
   if part > 1e15 then
     part = 0
     for power = 4, 0, -1 do -- long multiplication, three digits at a time
-      part = part * 1000 + floor(a / 1000 ^ power) % 1000 * b
+      part = part * 1000 + math.floor(a / 1000 ^ power) % 1000 * b
       local rest = part % d
       whole = whole * 1000 + (part - rest) / d
       part = rest
@@ -27,60 +27,73 @@ local function muldiv(a, b, c, d)
   return whole + (part - rest) / d, rest
 end
 
+local function full(limit, k, at)
+  limit.at, limit.ms, limit.rest, limit.mark, limit.tail = at, 0, 0, limit.seed + k, false
+  return 0
+end
+
 function bucket.load(limit, k)
-  local value, life = read(k)
-  limit.at, limit.since, limit.ms, limit.rest = now, now, 0, 0
+  local value, life = store.read(k)
   if not value then
-    return 0
+    return full(limit, k, now)
   end
-  local owed, part, rate, since, ends = match(value, '^(%d+) (%d+) ([1-9]%d*) (%d+) (%d+)$')
+  local owed, part, ends, tail, rate, mark = match(value, '^(%d+) (%d+) (%d+)( ([1-9]%d*) (%d+))$')
   if not owed then
-    broken()
+    store.broken()
   end
-  local at = keyTime(ends + 0, life)
-  life = min(life, ends - at)
-  if life <= 0 then
-    return 0
+  local ms, rest = owed + 0, part + 0
+  ends = ends + 0
+  local at = store.time(ends, life)
+  if life <= 0 or ends <= at then
+    return full(limit, k, now)
   end
+  local elapsed = (rest > 0 and ms + 1 or ms) - (ends - at)
 
   -- A new rate keeps the units that were used, and applies from the last
   -- write. A refund names no rate, and leaves it as it is.
-  limit.rate = limit.rate or rate + 0
-  local ms, rest = muldiv(owed + 0, rate + 0, part + 0, limit.rate)
-  local elapsed = owed + (part == '0' and 0 or 1) - life
-  ms = min(ms - elapsed, MAX_REFILL)
-  if ms < 0 or ms + rest == 0 then
-    limit.at, limit.since = at, at
-    return 0
+  rate = rate + 0
+  if limit.receipt then
+    limit.rate = rate
+  elseif limit.rate ~= rate then
+    local slower, remainder = muldiv(ms, rate, rest, limit.rate)
+    ms = math.min(slower, MAX_REFILL + elapsed)
+    rest = remainder
+    tail = false
   end
-  limit.at, limit.since, limit.ms, limit.rest, limit.life = at, since + 0, ms, rest, life
+  ms = ms - elapsed
+  if ms < 0 or ms + rest == 0 then
+    return full(limit, k, at)
+  end
+  limit.at, limit.ms, limit.rest, limit.mark, limit.tail, limit.life = at, ms, rest, mark + 0, tail, ends - at
   local used, begun = muldiv(ms, limit.rate, rest, limit.span)
   return begun > 0 and used + 1 or used
 end
 
 function bucket.drain(limit, level)
   local ms, rest = muldiv(level, limit.span, 0, limit.rate)
+  local wait = limit.ms - ms + (limit.rest > rest and 1 or 0)
   -- After a cut in the rate, the key expires before the debt is paid.
-  return min(limit.ms - ms + (limit.rest > rest and 1 or 0), limit.life)
+  return wait < limit.life and wait or limit.life
 end
 
 -- owe adds the refill time of limit.cost to the debt, or with a sign of -1
 -- takes it off.
 local function owe(limit, sign)
   local rate = limit.rate
-  local ms, rest = muldiv(limit.cost, limit.span, 0, rate)
-  rest = limit.rest + sign * rest
-  ms = limit.ms + sign * ms + floor(rest / rate)
-  rest = rest % rate
+  local whole, part = muldiv(limit.cost, limit.span, 0, rate)
+  part = limit.rest + sign * part
+  local rest = part % rate
+  local ms = limit.ms + sign * whole + (part - rest) / rate
   if ms >= MAX_REFILL then
     ms = MAX_REFILL
     rest = 0
   end
   local life = rest > 0 and ms + 1 or ms
   if life <= 0 then
-    return delete(limit.key)
+    return store.delete(limit.key)
   end
-  put(limit.key, format('%d %d %d %d %d', ms, rest, rate, limit.since, limit.at + life), life)
+  local tail = limit.tail or format(' %d %d', rate, limit.mark)
+  store.put(limit.key, format('%d %d %d', ms, rest, limit.at + life) .. tail, life)
   limit.ms, limit.rest, limit.life = ms, rest, life
 end
 
@@ -90,7 +103,9 @@ function bucket.add(limit)
 end
 
 function bucket.remove(limit)
-  if limit.since <= limit.receipt.at then
+  if limit.mark == limit.receipt.mark then
     owe(limit, -1)
   end
 end
+
+return bucket

@@ -4,19 +4,22 @@
 -- that made the code, the nonce that its digits derive from, a keyed tag of
 -- those digits, the wrong guesses it has left, and its birth and expiry.
 
+local codes, store, decide = {}, use('store'), use('decide')
+local check, charge = decide.check, decide.charge
+
 local RIGHT, WRONG, MISSING = 1, 2, 3
 
 -- liveCode returns the code at KEYS[k], if the caller has its secret.
 local function liveCode(k, secrets)
-  local value, life = read(k)
+  local value, life = store.read(k)
   if not value then
     return nil
   end
-  local secret, nonce, tag, attempts, created, ends = match(value, '^(%S+) (%S+) (%S+) (%d+) (%d+) (%d+)$')
+  local secret, nonce, tag, attempts, created, ends = string.match(value, '^(%S+) (%S+) (%S+) (%d+) (%d+) (%d+)$')
   if not secret then
-    broken()
+    store.broken()
   end
-  local at = keyTime(ends + 0, life)
+  local at = store.time(ends + 0, life)
   if life > 0 and at < ends + 0 and secrets[secret] then
     return {secret = secret, nonce = nonce, tag = tag, attempts = attempts + 0, created = created + 0, ends = ends + 0}, at
   end
@@ -27,7 +30,7 @@ local function encode(code)
 end
 
 -- issue stores plan.code, or renews a code that is young enough to be resent.
-function operations.issue(plan, k)
+function codes.issue(plan, k)
   local fresh, own = plan.code, k + #plan.limits + 1
   local code, at = liveCode(own, fresh.tags)
   if not check(plan.limits, k) then
@@ -39,13 +42,13 @@ function operations.issue(plan, k)
     code.tag, code.created = fresh.tags[fresh.secret], now
   end
   code.ends = at + fresh.ttl
-  put(KEYS[own], encode(code), fresh.ttl)
+  store.put(KEYS[own], encode(code), fresh.ttl)
   charge(plan, k)
   return code.secret, code.nonce
 end
 
 -- verify compares the stored tag with that of the typed digits.
-function operations.verify(plan, k)
+function codes.verify(plan, k)
   local tags, own = plan.code.tags, k + #plan.limits + 1
   local code = liveCode(own, tags)
   if not check(plan.limits, k) then
@@ -63,12 +66,14 @@ function operations.verify(plan, k)
   call('SET', key, value, 'KEEPTTL')
   written[key] = value
   if tags[code.secret] == code.tag then
-    delete(key)
+    store.delete(key)
     return RIGHT
   end
   charge(plan, k, true)
   if code.attempts <= 0 then
-    delete(key)
+    store.delete(key)
   end
   return WRONG, code.attempts
 end
+
+return codes

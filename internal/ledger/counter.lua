@@ -1,22 +1,16 @@
 -- Window, Cooldown and Between: an integer that expires when its span ends.
 
-local counter = {}
-algorithms.counter = counter
+local counter, store, find = {}, use('store'), string.find
 
 local MAX_DEBT = 1e12
 
 function counter.load(limit, k)
-  local value, life = read(k)
-  if value and not find(value, '^[1-9]%d*$') then
-    broken()
+  local value, life = store.read(k)
+  if value and not written[limit.key] and not find(value, '^[1-9]%d*$') then
+    store.broken()
   end
-  -- A Between's span is what is left of it. The key's own life is preferred,
-  -- which FastForward moves, unless the clock has plainly left it behind.
-  if life <= 0 or (limit.ends and life > limit.span + 1000) then
-    limit.life = limit.span
-  else
-    limit.life = life
-  end
+  -- The key's own life is preferred, since FastForward moves it.
+  limit.life = life > 0 and life <= limit.longest and life or limit.span
   return life > 0 and value + 0 or 0
 end
 
@@ -25,18 +19,15 @@ function counter.drain(limit)
 end
 
 function counter.add(limit)
-  local key, used, cost = limit.key, limit.used, limit.cost
+  local key, used = limit.key, limit.used
   if used == 0 then
-    put(key, int(cost), limit.life)
-    return cost
+    store.put(key, limit.amount, limit.life)
+    return limit.cost
   end
-  if used + cost > MAX_DEBT then
-    cost = max(MAX_DEBT - used, 0)
-  end
-  used = call('INCRBY', key, int(cost))
-  written[key] = int(used)
-  if used == cost then -- miniredis's ClockTTL can end a key in mid-script
-    call('PEXPIRE', key, int(limit.life))
+  used = call('INCRBY', key, used + limit.cost <= MAX_DEBT and limit.amount or store.int(math.max(MAX_DEBT - used, 0)))
+  written[key] = used
+  if used == limit.cost then -- miniredis's ClockTTL can end a key in mid-script
+    call('PEXPIRE', key, store.int(limit.life))
   end
   return used
 end
@@ -55,8 +46,10 @@ function counter.remove(limit)
     return
   end
   if limit.used <= limit.cost then
-    delete(limit.key)
+    store.delete(limit.key)
   else
-    written[limit.key] = int(call('DECRBY', limit.key, int(limit.cost)))
+    written[limit.key] = call('DECRBY', limit.key, limit.amount)
   end
 end
+
+return counter

@@ -1,7 +1,18 @@
 -- The operations on a plan: a list of limits, whose keys follow KEYS[k].
 -- A script is not rolled back, so each operation reads all before it writes.
+--
+-- An algorithm is a module of four functions of a limit, which keep what they
+-- need to remember between calls in that limit's table:
+--
+--   load(limit, k)       reads KEYS[k], writes nothing, returns the units in use
+--   drain(limit, level)  returns the time until no more than `level` are in use
+--   add(limit)           charges limit.cost, returns the units in use
+--   remove(limit)        takes back the charge that limit.receipt describes
+--
+-- The first write of `add` must be one that Redis refuses when it is out of
+-- memory, so that a decision then fails before it has changed anything.
 
-local operations = {}
+local decide, operations = {}, {}
 
 -- check loads every limit, and returns whether all the enforced ones admit.
 local function check(limits, k)
@@ -74,7 +85,55 @@ end
 function operations.reset(plan, k)
   for i, limit in ipairs(plan.limits) do
     if not limit.twin then
-      delete(KEYS[k + i])
+      use('store').delete(KEYS[k + i])
     end
   end
 end
+
+-- A Between outside its span counts nothing.
+local function nothing()
+  return 0
+end
+
+-- bind finds the plan's operation, and each limit's algorithm.
+local function bind(plan)
+  for _, limit in ipairs(plan.limits) do
+    local algorithm = limit.closed and {load = nothing, drain = nothing, add = nothing} or use(limit.algorithm)
+    limit.load, limit.drain, limit.add, limit.remove = algorithm.load, algorithm.drain, algorithm.add, algorithm.remove
+  end
+  plan.operation = operations[plan.op] or use('code')[plan.op]
+  return plan.operation
+end
+
+-- run carries out a job, reports it after reply[at], and returns where the
+-- report ends. For each limit it has the wait, the units in use, the time until
+-- it has more room and, if it is marked, the charge's mark; then, for a code,
+-- two values. An operation that decides nothing reports one 0.
+function decide.run(plan, k, reply, at)
+  local first, second = (plan.operation or bind(plan))(plan, k)
+  if plan.silent then
+    reply[at + 1] = 0
+    return at + 1
+  end
+  local limits = plan.limits
+  for i = 1, #limits do
+    local limit = limits[i]
+    local used = limit.used < limit.n and limit.used or limit.n
+    reply[at + 1] = limit.wait
+    reply[at + 2] = used
+    reply[at + 3] = used > 0 and limit.drain(limit, used - 1) or 0
+    at = at + 3
+    if limit.marked then
+      at = at + 1
+      reply[at] = limit.mark
+    end
+  end
+  if plan.code then
+    reply[at + 1], reply[at + 2] = first or 0, second or 0
+    at = at + 2
+  end
+  return at
+end
+
+decide.check, decide.charge = check, charge
+return decide

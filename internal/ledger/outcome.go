@@ -40,6 +40,7 @@ func (o *Outcome) Reading(i int) Reading {
 // A receipt lets an algorithm's remove tell its own charge from later ones.
 type receipt struct {
 	At    int64 `json:"at"`    // when it was made
+	Mark  int64 `json:"mark"`  // of an algorithm that has them
 	Life  int64 `json:"life"`  // of the window then
 	Slack int64 `json:"slack"` // how long the script ran
 	Age   int64 `json:"age"`   // the most that can have passed since, by this host's clock
@@ -57,13 +58,13 @@ func (o *Outcome) Charges(age time.Duration) []Entry {
 		e := s.Entry
 		e.Subject = o.job.subject(o.job.plan.keys[i].subject)
 		e.Rate, e.Early, e.Late = 0, true, true
-		slack := o.number(1) - o.Now()
+		slack := o.number(1)
 		e.receipt = &receipt{
 			At: o.Now(), Life: reading.Refill.Milliseconds(),
 			Slack: slack, Age: max(slack, (age + inTransit).Milliseconds()),
 		}
-		if e.dated() {
-			e.receipt.At += o.number(o.at + s.at + readingWidth)
+		if e.marked() {
+			e.receipt.Mark = o.number(o.at + s.at + readingWidth)
 		}
 		charges = append(charges, e)
 	}

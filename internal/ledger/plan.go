@@ -105,17 +105,18 @@ func (p *plan) fits(op Op, entries []Entry, subjects []int) bool {
 
 // luaPlan and luaLimit are a plan as batch.lua reads it.
 type luaPlan struct {
-	Op      Op         `json:"op"`
-	Limits  []luaLimit `json:"limits"`
-	Reports bool       `json:"reports,omitempty"`
-	Twins   bool       `json:"twins,omitempty"`
-	Code    *Code      `json:"code,omitempty"`
+	Op     Op         `json:"op"`
+	Limits []luaLimit `json:"limits"`
+	Silent bool       `json:"silent,omitempty"`
+	Direct bool       `json:"direct,omitempty"`
+	Twins  bool       `json:"twins,omitempty"`
+	Code   *Code      `json:"code,omitempty"`
 }
 
 type luaLimit struct {
 	Algorithm string   `json:"algorithm"`
 	N         int64    `json:"n"`
-	Cost      int64    `json:"cost"`
+	Amount    int64    `json:"amount,string"` // the cost, as Redis takes it
 	Span      int64    `json:"span"`
 	Rate      int64    `json:"rate,omitempty"`
 	Starts    *int64   `json:"starts,omitempty"`
@@ -125,20 +126,21 @@ type luaLimit struct {
 	Shadow    bool     `json:"shadow,omitempty"`
 	Gate      bool     `json:"gate,omitempty"`
 	Twin      bool     `json:"twin,omitempty"`
-	Dated     bool     `json:"dated,omitempty"`
+	Marked    bool     `json:"marked,omitempty"`
 	Receipt   *receipt `json:"receipt,omitempty"`
 }
 
 func newPlan(op Op, entries []Entry, subjects []int, code *Code) *plan {
 	p := &plan{op: op, steps: make([]step, len(entries)), keys: make([]keyShape, len(entries), len(subjects))}
-	lua := luaPlan{Op: op, Limits: make([]luaLimit, len(entries)), Reports: op.Decides(), Code: code}
+	lua := luaPlan{Op: op, Limits: make([]luaLimit, len(entries)), Silent: !op.Decides(), Direct: op == Allow, Code: code}
 	for i, e := range entries {
 		e.Subject = ""
 		p.steps[i] = step{Entry: e, at: p.width}
 		p.keys[i] = keyShape{e.Scope, e.suffix(), subjects[i]}
 		lua.Limits[i] = p.steps[i].lua()
+		lua.Direct = lua.Direct && lua.Limits[i].Algorithm == "counter"
 		p.weight += e.weight()
-		if p.width += readingWidth; e.dated() {
+		if p.width += readingWidth; e.marked() {
 			p.width++
 		}
 	}
@@ -152,7 +154,7 @@ func newPlan(op Op, entries []Entry, subjects []int, code *Code) *plan {
 			}
 			lua.Limits[i].Rate = min(lua.Limits[i].Rate, p.steps[k].Rate)
 			if n, other := p.steps[i].N, p.steps[k].N; other > n || other == n && k < i {
-				p.steps[i].twin, lua.Limits[i].Twin, lua.Twins = true, true, true
+				p.steps[i].twin, lua.Limits[i].Twin, lua.Twins, lua.Direct = true, true, true, false
 			}
 		}
 	}
@@ -171,8 +173,8 @@ func newPlan(op Op, entries []Entry, subjects []int, code *Code) *plan {
 
 func (e *Entry) lua() luaLimit {
 	l := luaLimit{
-		Algorithm: "counter", N: e.N, Cost: e.Cost, Span: e.Span, Rate: e.Rate,
-		Shadow: e.Shadow, Gate: e.gate(), Dated: e.dated(), Receipt: e.receipt,
+		Algorithm: "counter", N: e.N, Amount: e.Cost, Span: e.Span, Rate: e.Rate,
+		Shadow: e.Shadow, Gate: e.gate(), Marked: e.marked(), Receipt: e.receipt,
 	}
 	switch e.Kind {
 	case Window, Cooldown:
@@ -188,8 +190,8 @@ func (e *Entry) lua() luaLimit {
 
 func (e *Entry) gate() bool { return e.Role == Guess || e.Role == Hold }
 
-// dated reports whether a refund must know when the algorithm made the charge.
-func (e *Entry) dated() bool { return e.Kind == Sliding || e.Kind == Bucket }
+// marked reports whether the algorithm gives each charge a mark, for its refund.
+func (e *Entry) marked() bool { return e.Kind == Sliding || e.Kind == Bucket }
 
 // weight estimates the entry's cost to Redis, in counters.
 func (e *Entry) weight() int {

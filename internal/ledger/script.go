@@ -1,8 +1,9 @@
 package ledger
 
 import (
-	_ "embed" // for the Lua
+	"embed"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,25 +13,24 @@ import (
 	"github.com/limiter/limiter/internal/transport"
 )
 
-var (
-	//go:embed prelude.lua
-	preludeLua string
-	//go:embed counter.lua
-	counterLua string
-	//go:embed sliding.lua
-	slidingLua string
-	//go:embed bucket.lua
-	bucketLua string
-	//go:embed decide.lua
-	decideLua string
-	//go:embed code.lua
-	codeLua string
-	//go:embed batch.lua
-	batchLua string
+//go:embed *.lua
+var files embed.FS
 
-	source = preludeLua + counterLua + slidingLua + bucketLua + decideLua + codeLua + batchLua
-	script = &transport.Script[job]{Source: source, Hash: redis.NewScript(0, source).Hash(), Encode: encode, Split: split}
-)
+var script = link("store", "counter", "sliding", "bucket", "decide", "direct", "code")
+
+// link makes one script of the prelude, the modules and the entry point.
+func link(modules ...string) *transport.Script[job] {
+	read := func(name string) string {
+		text, _ := files.ReadFile(name + ".lua") // embedded, so every test would show a wrong name
+		return string(text)
+	}
+	source := read("prelude")
+	for _, name := range modules {
+		source += "function modules." + name + "()\n" + read(name) + "end\n"
+	}
+	source += read("batch")
+	return &transport.Script[job]{Source: source, Hash: redis.NewScript(0, source).Hash(), Encode: encode, Split: split}
+}
 
 // The shape of a reply, as batch.lua writes it.
 const (
@@ -59,25 +59,22 @@ func encode(args []any, jobs []job) []any {
 		}
 	}
 
-	plans, runs := make([]*plan, 0, 8), make([]byte, 0, 64)
-	input := append(make([]byte, 0, len(jobs[0].plan.json)+32), "[["...)
-	for len(jobs) > 0 {
+	input := append(make([]byte, 0, len(jobs[0].plan.json)+32), '[')
+	input = strconv.AppendInt(input, rand.Int64N(1e9), 10)
+	for runs := make([]*plan, 0, 8); len(jobs) > 0; {
 		p, n := jobs[0].plan, 1
 		for n < len(jobs) && jobs[n].plan == p {
 			n++
 		}
-		jobs = jobs[n:]
-		index := slices.Index(plans, p)
-		if index < 0 {
-			index, plans = len(plans), append(plans, p)
-			input = append(append(input, p.json...), ',')
+		if input = append(input, ','); slices.Contains(runs, p) {
+			input = strconv.AppendInt(input, int64(2*slices.Index(runs, p)+2), 10)
+		} else {
+			input = append(input, p.json...)
 		}
-		runs = append(strconv.AppendInt(runs, int64(index+1), 10), ',')
-		runs = append(strconv.AppendInt(runs, int64(n), 10), ',')
+		input = strconv.AppendInt(append(input, ','), int64(n), 10)
+		jobs, runs = jobs[n:], append(runs, p)
 	}
-	input = append(input[:len(input)-1], "],["...)
-	input = append(append(input, runs[:len(runs)-1]...), "]]"...)
-	return append(args, input)
+	return append(args, append(input, ']'))
 }
 
 var errMalformed = errors.New("the script's reply is malformed")

@@ -1,28 +1,28 @@
 -- Sliding: a list with the time of each unit, oldest first. It expires one
--- span after its newest unit.
+-- span after its newest unit. A charge's mark is the time of its units.
 
-local sliding = {}
-algorithms.sliding = sliding
+local sliding, store = {}, use('store')
+local int, min, max = store.int, math.min, math.max
 
 local MAX_UNITS = 10000
 local PUSH_SIZE = 1000 -- well within what unpack can do
 
 local function stamp(key, index)
-  return tonumber(call('LINDEX', key, int(index))) or broken()
+  return tonumber(call('LINDEX', key, int(index))) or store.broken()
 end
 
 function sliding.load(limit)
   local key = limit.key
   local length = call('LLEN', key)
   local life = length > 0 and call('PTTL', key) or 0
-  limit.length, limit.now, limit.at = length, now, now
+  limit.length, limit.now, limit.mark = length, now, now
   if life <= 0 then
     return 0
   end
 
   local newest = stamp(key, -1)
-  limit.now = keyTime(newest + limit.span, life)
-  limit.at = max(limit.now, newest) -- keeps the order if the clock steps back
+  limit.now = store.time(newest + limit.span, life)
+  limit.mark = max(limit.now, newest) -- keeps the order if the clock steps back
   local horizon = limit.now - limit.span
   if newest <= horizon then
     return 0
@@ -33,7 +33,7 @@ function sliding.load(limit)
   local lapsed, live, stride = -1, length - 1, 1
   limit.oldest = newest
   while live - lapsed > 1 do
-    local index = min(lapsed + stride, floor((lapsed + live) / 2))
+    local index = min(lapsed + stride, math.floor((lapsed + live) / 2))
     local time = stamp(key, index)
     if time <= horizon then
       lapsed = index
@@ -53,29 +53,31 @@ end
 
 function sliding.add(limit)
   local key, cost = limit.key, min(limit.cost, MAX_UNITS)
-  local units = {}
-  for i = 1, min(cost, PUSH_SIZE) do
-    units[i] = int(limit.at)
+  local units = {int(limit.mark)}
+  for i = 2, min(cost, PUSH_SIZE) do
+    units[i] = units[1]
   end
   for left = cost, 1, -PUSH_SIZE do
     call('RPUSH', key, unpack(units, 1, min(left, PUSH_SIZE)))
   end
-  call('PEXPIRE', key, int(limit.at + limit.span - limit.now))
+  call('PEXPIRE', key, int(limit.mark + limit.span - limit.now))
 
   local used = min(limit.used + cost, MAX_UNITS)
   if used < limit.length + cost then
     call('LTRIM', key, int(-used), '-1')
   end
   if limit.used == 0 then
-    limit.oldest = limit.at
+    limit.oldest = limit.mark
   end
   return used
 end
 
 function sliding.remove(limit)
-  local key, at = limit.key, limit.receipt.at
+  local key, at = limit.key, limit.receipt.mark
   -- Units of one millisecond are alike, so it does not matter which ones go.
   if at >= limit.oldest and call('LREM', key, int(-limit.cost), int(at)) < limit.length then
     call('PEXPIRE', key, int(stamp(key, -1) + limit.span - limit.now))
   end
 end
+
+return sliding
