@@ -92,7 +92,8 @@ func main() {
 }
 
 // report prints a row for each contender. Spread is half the range of its
-// rates, over their median.
+// rates, over their median. The ratio is the median of each round's, which
+// cancels most of a machine's changes of pace.
 func report(r race, samples [][]sample) {
 	sorted := func(i int, field func(sample) float64) (values []float64) {
 		for _, s := range samples[i] {
@@ -101,13 +102,17 @@ func report(r race, samples [][]sample) {
 		slices.Sort(values)
 		return values
 	}
-	rate := func(s sample) float64 { return s.rate }
 	for i, c := range r.contenders {
-		middle, rates := len(samples[i])/2, sorted(i, rate)
+		middle, rates := len(samples[i])/2, sorted(i, func(s sample) float64 { return s.rate })
 		median := func(field func(sample) float64) float64 { return sorted(i, field)[middle] }
 		ratio := ""
 		if i > 0 {
-			ratio = fmt.Sprintf("%.2fx", sorted(0, rate)[middle]/rates[middle])
+			var ratios []float64
+			for round, s := range samples[i] {
+				ratios = append(ratios, samples[0][round].rate/s.rate)
+			}
+			slices.Sort(ratios)
+			ratio = fmt.Sprintf("%.2fx", ratios[middle])
 		}
 		fmt.Printf("| %s | %d | %d | %s | %.0f | ±%.0f%% | %s | %.0f | %.0f | %.2f | %.1f | %.0f | %.0f | %.1f |\n",
 			r.name, r.callers, r.subjects, c.name, rates[middle], 50*(rates[len(rates)-1]-rates[0])/rates[middle], ratio,
