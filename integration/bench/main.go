@@ -25,7 +25,11 @@ type race struct {
 }
 
 func races(many int) []race {
-	const subjects = 10_000
+	phones := make([]string, max(many, 10_000))
+	for i := range phones {
+		phones[i] = fmt.Sprintf("+86135%08d", i)
+	}
+	subjects := phones[:10_000]
 	hourly := limiter.Window(plenty, time.Hour)
 	window := ours("limiter", limiter.Policy{hourly})
 	windows := []contender{window, ululeLimiter("ulule", true, time.Hour), ululeLimiter("ulule", false, time.Hour), handWritten, bareIncr}
@@ -44,18 +48,18 @@ func races(many int) []race {
 		{"Bucket", load{callers: 1, subjects: subjects}, buckets},
 		{"Bucket", load{callers: 512, subjects: subjects}, buckets},
 		{"Sliding", load{callers: 512, subjects: subjects}, []contender{ours("limiter", limiter.Policy{limiter.Sliding(10_000, time.Hour)})}},
-		{"Refused flood", load{callers: 64, subjects: 1, refused: true}, []contender{
+		{"Refused flood", load{callers: 64, subjects: phones[:1], refused: true}, []contender{
 			ours("limiter, with the cache", spent, limiter.WithRefusalCache(1000)), ours("limiter, without", spent),
 		}},
-		{"Many subjects", load{callers: 512, subjects: many / 10}, []contender{window}},
-		{"Many subjects", load{callers: 512, subjects: many}, []contender{window}},
+		{"Many subjects", load{callers: 512, subjects: phones[:many/10]}, []contender{window}},
+		{"Many subjects", load{callers: 512, subjects: phones[:many]}, []contender{window}},
 		{"Many callers", load{callers: 10_000, subjects: subjects}, []contender{window}},
 	}
 }
 
 func main() {
-	rounds := flag.Int("rounds", 7, "runs of each contender")
-	duration := flag.Duration("time", time.Second, "length of a run")
+	rounds := flag.Int("rounds", 41, "turns of each contender")
+	duration := flag.Duration("time", 150*time.Millisecond, "length of a turn")
 	many := flag.Int("many", 1_000_000, "the most subjects")
 	only := flag.String("run", "", "a pattern for work/callers/contender, such as '^Window/64/(limiter|ulule)'")
 	profile := flag.String("cpuprofile", "", "a file for the client's CPU profile")
@@ -80,45 +84,42 @@ func main() {
 		r.contenders = slices.DeleteFunc(slices.Clone(r.contenders), func(c contender) bool {
 			return !pattern.MatchString(fmt.Sprintf("%s/%d/%s", r.name, r.callers, c.name))
 		})
-		samples := make([][]sample, len(r.contenders))
-		for round := range *rounds {
-			for turn := range r.contenders {
-				i := (round + turn) % len(r.contenders)
-				samples[i] = append(samples[i], measure(server, r.contenders[i], r.load, *duration))
-			}
-		}
-		report(r, samples)
+		r.run(server, *rounds, *duration)
 	}
 }
 
-// report prints a row for each contender. Spread is half the range of its
-// rates, over their median. The ratio is the median of each round's, which
-// cancels most of a machine's changes of pace.
-func report(r race, samples [][]sample) {
-	sorted := func(i int, field func(sample) float64) (values []float64) {
-		for _, s := range samples[i] {
-			values = append(values, field(s))
-		}
-		slices.Sort(values)
-		return values
+// run has the contenders take short turns, so that all meet the same changes
+// in the machine's pace, and prints a row for each.
+func (r race) run(server *redistest.Server, rounds int, duration time.Duration) {
+	var footprints []footprint
+	for _, c := range r.contenders {
+		footprints = append(footprints, r.footprint(server, c, duration))
 	}
-	for i, c := range r.contenders {
-		middle, rates := len(samples[i])/2, sorted(i, func(s sample) float64 { return s.rate })
-		median := func(field func(sample) float64) float64 { return sorted(i, field)[middle] }
-		ratio := ""
-		if i > 0 {
-			var ratios []float64
-			for round, s := range samples[i] {
-				ratios = append(ratios, samples[0][round].rate/s.rate)
-			}
-			slices.Sort(ratios)
-			ratio = fmt.Sprintf("%.2fx", ratios[middle])
+	s := &scope{}
+	defer s.close()
+	var runners []*runner
+	for _, c := range r.contenders {
+		runners = append(runners, r.start(s, server, c))
+	}
+	samples := make([][]sample, len(runners))
+	for round := range rounds {
+		for turn := range runners {
+			i := (round + turn) % len(runners)
+			samples[i] = append(samples[i], runners[i].turn(server, duration))
 		}
-		fmt.Printf("| %s | %d | %d | %s | %.0f | ±%.0f%% | %s | %.0f | %.0f | %.2f | %.1f | %.0f | %.0f | %.1f |\n",
-			r.name, r.callers, r.subjects, c.name, rates[middle], 50*(rates[len(rates)-1]-rates[0])/rates[middle], ratio,
-			median(func(s sample) float64 { return s.p50 }), median(func(s sample) float64 { return s.p99 }),
-			median(func(s sample) float64 { return s.cpu }), median(func(s sample) float64 { return s.allocs }),
-			median(func(s sample) float64 { return s.scripts }), median(func(s sample) float64 { return s.bytes }),
-			median(func(s sample) float64 { return s.heap }))
+	}
+
+	for i, c := range r.contenders {
+		var rate, ratio, p50, p99, cpu, allocs, scripts []float64
+		for round, s := range samples[i] {
+			rate, ratio = append(rate, s.rate), append(ratio, samples[0][round].rate/s.rate)
+			p50, p99, cpu = append(p50, s.p50), append(p99, s.p99), append(cpu, s.cpu)
+			allocs, scripts = append(allocs, s.allocs), append(scripts, s.scripts)
+		}
+		median := func(values []float64) float64 { return quantile(values, 0.5) }
+		spread := 50 * (quantile(rate, 0.75) - quantile(rate, 0.25)) / median(rate)
+		fmt.Printf("| %s | %d | %d | %s | %.0f | ±%.0f%% | %.2fx | %.0f | %.0f | %.1f | %.1f | %.0f | %.0f | %.1f |\n",
+			r.name, r.callers, len(r.subjects), c.name, median(rate), spread, median(ratio), median(p50), median(p99),
+			median(cpu), median(allocs), median(scripts), footprints[i].redisBytes, footprints[i].clientMB)
 	}
 }

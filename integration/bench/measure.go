@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"log"
 	"regexp"
 	"runtime"
@@ -15,30 +14,98 @@ import (
 	"github.com/limiter/limiter/internal/redistest"
 )
 
-// A load is the traffic of one run.
+// A load is the traffic of a race.
 type load struct {
-	callers, subjects int
-	refused           bool // whether calls are to be refused, or admitted
+	callers  int
+	subjects []string
+	refused  bool // whether calls are to be refused, or admitted
 }
 
-// A sample is what one run measured.
+// A runner is a contender that is open and has seen every subject.
+type runner struct {
+	load
+	name   string
+	decide decider
+	places []int // where each caller is among the subjects
+}
+
+func (l load) start(s *scope, server *redistest.Server, c contender) *runner {
+	r := &runner{l, c.name, c.open(s, server.Addr), make([]int, l.callers)}
+	for caller := range r.places {
+		r.places[caller] = caller * len(l.subjects) / l.callers
+	}
+	var group sync.WaitGroup
+	for caller := range 64 {
+		group.Go(func() {
+			for i := caller; i < len(l.subjects); i += 64 {
+				must(r.decide(context.Background(), l.subjects[i]))
+			}
+		})
+	}
+	group.Wait()
+	return r
+}
+
+// drive has every caller decide until meanwhile returns. It times one call in 16.
+func (r *runner) drive(meanwhile func()) (decisions float64, microseconds []float64) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	var done atomic.Bool
+	var total atomic.Int64
+	var group sync.WaitGroup
+	latencies := make([][]float64, r.callers)
+	for caller, first := range r.places {
+		group.Go(func() {
+			i := first
+			for ; !done.Load(); i++ {
+				var began time.Time
+				if (i+caller)%16 == 0 {
+					began = time.Now()
+				}
+				// A prime stride leaves no order for a cache to exploit.
+				if must(r.decide(ctx, r.subjects[i*7919%len(r.subjects)])) == r.refused {
+					log.Panicf("%s gave the wrong answer", r.name)
+				}
+				if !began.IsZero() {
+					latencies[caller] = append(latencies[caller], time.Since(began).Seconds()*1e6)
+				}
+			}
+			r.places[caller] = i
+			total.Add(int64(i - first))
+		})
+	}
+	meanwhile()
+	done.Store(true)
+	group.Wait()
+	return float64(total.Load()), slices.Concat(latencies...)
+}
+
+// A sample is what one turn measured.
 type sample struct {
 	rate     float64 // decisions a second
 	p50, p99 float64 // microseconds
 	cpu      float64 // Redis's, in microseconds a decision
 	allocs   float64 // a decision
 	scripts  float64 // script calls a second
-	bytes    float64 // Redis's memory for each subject
-	heap     float64 // the client's live heap and stacks in mid-run, in MB
 }
 
-// info returns a number from INFO, or 0 if it is not there.
-func info(server *redistest.Server, field string) float64 {
-	found := regexp.MustCompile(`\n` + field + `([\d.]+)`).FindSubmatch(server.Do("INFO", "everything").([]byte))
-	if found == nil {
+func (r *runner) turn(server *redistest.Server, duration time.Duration) sample {
+	before, began := readTotals(server), time.Now()
+	n, latencies := r.drive(func() { time.Sleep(duration) })
+	ended, after := time.Now(), readTotals(server)
+	elapsed := ended.Sub(began).Seconds()
+	return sample{
+		rate: n / elapsed, p50: quantile(latencies, 0.5), p99: quantile(latencies, 0.99),
+		cpu: (after.cpu - before.cpu) * 1e6 / n, allocs: (after.allocs - before.allocs) / n,
+		scripts: (after.scripts - before.scripts) / elapsed,
+	}
+}
+
+func quantile(values []float64, q float64) float64 {
+	if len(values) == 0 {
 		return 0
 	}
-	return must(strconv.ParseFloat(string(found[1]), 64))
+	return slices.Sorted(slices.Values(values))[int(q*float64(len(values)))]
 }
 
 type totals struct{ cpu, scripts, allocs float64 }
@@ -47,92 +114,49 @@ func readTotals(server *redistest.Server) totals {
 	var mem runtime.MemStats
 	runtime.ReadMemStats(&mem)
 	return totals{
-		cpu:     info(server, "used_cpu_sys:") + info(server, "used_cpu_user:"),
-		scripts: info(server, "cmdstat_evalsha:calls="), allocs: float64(mem.Mallocs),
+		cpu:     info(server, "cpu", "used_cpu_sys:", "used_cpu_user:"),
+		scripts: info(server, "commandstats", "cmdstat_evalsha:calls="), allocs: float64(mem.Mallocs),
 	}
 }
 
-// measure empties Redis, has c decide once for every subject, and then times it.
-func measure(server *redistest.Server, c contender, l load, duration time.Duration) sample {
+// info returns the sum of some numbers in a section of INFO.
+func info(server *redistest.Server, section string, fields ...string) (sum float64) {
+	text := server.Do("INFO", section).([]byte)
+	for _, field := range fields {
+		if found := regexp.MustCompile(`\n` + field + `([\d.]+)`).FindSubmatch(text); found != nil {
+			sum += must(strconv.ParseFloat(string(found[1]), 64))
+		}
+	}
+	return sum
+}
+
+// A footprint is the memory that a contender takes, alone.
+type footprint struct {
+	redisBytes float64 // for each subject
+	clientMB   float64 // live heap and stacks, under load
+}
+
+func (l load) footprint(server *redistest.Server, c contender, duration time.Duration) (f footprint) {
+	liveMB := func() float64 {
+		runtime.GC()
+		var mem runtime.MemStats
+		runtime.ReadMemStats(&mem)
+		return float64(mem.HeapAlloc+mem.StackInuse) / 1e6
+	}
 	server.Do("FLUSHALL", "SYNC")
-	subjects := make([]string, l.subjects)
-	for i := range subjects {
-		subjects[i] = fmt.Sprintf("+86135%08d", i)
-	}
-	s := &scope{}
-	defer s.close()
-	decide := c.open(s, server.Addr)
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
+	runtime.GC() // the first of two empties each sync.Pool
+	s, idle := &scope{}, liveMB()
+	l.start(s, server, c).drive(func() {
+		time.Sleep(duration)
+		f.clientMB = liveMB() - idle
+	})
 
-	var group sync.WaitGroup
-	for caller := range 64 {
-		group.Go(func() {
-			for i := caller; i < len(subjects); i += 64 {
-				must(decide(ctx, subjects[i]))
-			}
-		})
-	}
-	group.Wait()
-
-	var timing, done atomic.Bool
-	var decisions atomic.Int64
-	latencies := make([][]float64, l.callers)
-	for caller := range l.callers {
-		group.Go(func() {
-			var n int64
-			// A prime stride leaves no order for a cache to exploit.
-			for i := caller * len(subjects) / l.callers * 7919; !done.Load(); i += 7919 {
-				timed, began := timing.Load(), time.Time{}
-				if n%16 == 0 {
-					began = time.Now()
-				}
-				if must(decide(ctx, subjects[i%len(subjects)])) == l.refused {
-					log.Fatalf("%s gave the wrong answer", c.name)
-				}
-				if timed {
-					if n++; !began.IsZero() {
-						latencies[caller] = append(latencies[caller], time.Since(began).Seconds()*1e6)
-					}
-				}
-			}
-			decisions.Add(n)
-		})
-	}
-	time.Sleep(duration / 4)
-	heap := liveMB()
-	before, began := readTotals(server), time.Now()
-	timing.Store(true)
-	time.Sleep(duration)
-	done.Store(true)
-	group.Wait()
-	elapsed, after := time.Since(began).Seconds(), readTotals(server)
-
-	all, n := append(slices.Concat(latencies...), 0), float64(decisions.Load())
-	slices.Sort(all)
-	return sample{
-		rate: n / elapsed, p50: all[len(all)/2], p99: all[len(all)*99/100],
-		cpu: (after.cpu - before.cpu) * 1e6 / n, allocs: (after.allocs - before.allocs) / n,
-		scripts: (after.scripts - before.scripts) / elapsed, heap: heap,
-		bytes: freedByFlush(server, s) / float64(l.subjects),
-	}
-}
-
-func liveMB() float64 {
-	runtime.GC()
-	var mem runtime.MemStats
-	runtime.ReadMemStats(&mem)
-	return float64(mem.HeapAlloc+mem.StackInuse) / 1e6
-}
-
-// freedByFlush returns the memory that Redis's keys take. The clients go
-// first, since their buffers count as used memory.
-func freedByFlush(server *redistest.Server, clients *scope) float64 {
-	clients.close()
-	for info(server, "connected_clients:") > 1 {
+	// The clients go first, since their buffers count as used memory.
+	for s.close(); info(server, "clients", "connected_clients:") > 1; {
 		time.Sleep(time.Millisecond)
 	}
-	full := info(server, "used_memory:")
+	full := info(server, "memory", "used_memory:")
 	server.Do("FLUSHALL", "SYNC")
-	return full - info(server, "used_memory:")
+	f.redisBytes = (full - info(server, "memory", "used_memory:")) / float64(len(l.subjects))
+	return f
 }
