@@ -35,7 +35,7 @@ func (c *refusalCache) recall(p *part, now time.Time) (Result, uint64) {
 	}
 	passed := max(now.Sub(r.received), 0).Truncate(time.Millisecond)
 	res := r.result
-	res.Rules = append(p.rules[:0], res.Rules...)
+	res.Rules = slices.Clone(res.Rules)
 	res.countDown(passed)
 	for i := range res.Rules {
 		res.Rules[i].countDown(passed)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,7 @@ type decision struct {
 	lead     *Limiter     // the one with the shortest timeout, which talks to Redis
 	code     *ledger.Code // for Issue and Verify
 	outcomes []ledger.Outcome
+	recalled bool // from the refusal cache
 	refunded atomic.Bool
 
 	// Room for the usual decision, so that it is one allocation.
@@ -43,14 +45,23 @@ func perform(ctx context.Context, op ledger.Op, reqs ...Request) (Result, error)
 	if err == nil {
 		res, err = d.decide(ctx)
 	}
-	return d.finish(ctx, string(op), res, err)
+	res, err = d.finish(ctx, string(op), res, err)
+	if d.recalled {
+		*d = decision{}
+		spare.Put(d)
+	}
+	return res, err
 }
+
+// spare holds decisions that the refusal cache answered, which no result refers to.
+var spare = sync.Pool{New: func() any { return new(decision) }}
 
 // begin checks the requests. It returns a decision even with an error, so that
 // observers hear of it.
 func begin(ctx context.Context, op ledger.Op, reqs []Request) (*decision, error) {
 	now := time.Now()
-	d := &decision{op: op, began: now, asked: now}
+	d := spare.Get().(*decision)
+	d.op, d.began, d.asked = op, now, now
 	d.parts, d.outcomes = d.onePart[:0], d.oneOutcome[:0]
 	if ctx == nil {
 		return d, errNilContext
@@ -146,6 +157,7 @@ func (d *decision) decide(ctx context.Context) (Result, error) {
 	if cached {
 		var res Result
 		if res, epoch = cache.recall(only, d.asked); res.RetryAfter > 0 {
+			d.recalled = true
 			return res, nil
 		}
 	}

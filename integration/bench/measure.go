@@ -46,7 +46,7 @@ func (l load) start(s *scope, server *redistest.Server, c contender) *runner {
 	return r
 }
 
-// drive has every caller decide until meanwhile returns. It times one call in 16.
+// drive has every caller decide until meanwhile returns. It times one call in 16, up to a bound.
 func (r *runner) drive(meanwhile func()) (decisions float64, microseconds []float64) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -59,7 +59,7 @@ func (r *runner) drive(meanwhile func()) (decisions float64, microseconds []floa
 			i := first
 			for ; !done.Load(); i++ {
 				var began time.Time
-				if (i+caller)%16 == 0 {
+				if (i+caller)%16 == 0 && len(latencies[caller]) < 500 {
 					began = time.Now()
 				}
 				// A prime stride leaves no order for a cache to exploit.
@@ -144,7 +144,7 @@ func (l load) footprint(server *redistest.Server, c contender, duration time.Dur
 		return float64(mem.HeapAlloc+mem.StackInuse) / 1e6
 	}
 	server.Do("FLUSHALL", "SYNC")
-	runtime.GC() // the first of two empties each sync.Pool
+	liveMB() // the first of two collections empties each sync.Pool
 	s, idle := &scope{}, liveMB()
 	l.start(s, server, c).drive(func() {
 		time.Sleep(duration)

@@ -2,18 +2,17 @@
 --
 -- ARGV[1] is JSON: a random number, then each plan and how many jobs in a row
 -- follow it. A plan that comes again is given as the index where it stood first.
--- The reply is Redis's time and how long the batch took, then each job's
--- answer: an error message, or STALE, or its report.
+-- The reply is Redis's time, then each job's answer: an error message, or
+-- STALE, or its report.
 
 local STALE = -1
-local input = cjson.decode(ARGV[1])
 
 -- prepare works out what all the jobs of a plan have in common. A barred limit
 -- refuses whatever its key holds, with that wait.
 local function prepare(plan)
   for i = 1, #plan.limits do
     local limit = plan.limits[i]
-    limit.cost, limit.seed, limit.longest = limit.amount + 0, input[1], 1e15
+    limit.cost = limit.amount + 0
     if limit.cost > limit.n then
       limit.barred = limit.span
     end
@@ -31,7 +30,7 @@ local function prepare(plan)
   return plan
 end
 
-local reply, size, k = {now, 0, 0, 0, 0}, 2, 0
+local reply, size, k = {now, 0, 0, 0}, 1, 0
 for run = 2, #input, 2 do
   local plan = type(input[run]) == 'number' and input[input[run]] or prepare(input[run])
   local limits, direct, general = plan.limits, plan.direct and use('direct').allow, nil
@@ -59,5 +58,4 @@ end
 for i = #reply, size + 1, -1 do -- what a job that failed has left
   reply[i] = nil
 end
-reply[2] = clock() - now
 return reply

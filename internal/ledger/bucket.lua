@@ -28,7 +28,7 @@ local function muldiv(a, b, c, d)
 end
 
 local function full(limit, k, at)
-  limit.at, limit.ms, limit.rest, limit.mark, limit.tail = at, 0, 0, limit.seed + k, false
+  limit.at, limit.ms, limit.rest, limit.mark, limit.tail = at, 0, 0, input[1] + k, false
   return 0
 end
 

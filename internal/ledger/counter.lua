@@ -10,7 +10,7 @@ function counter.load(limit, k)
     store.broken()
   end
   -- The key's own life is preferred, since FastForward moves it.
-  limit.life = life > 0 and life <= limit.longest and life or limit.span
+  limit.life = life > 0 and life <= (limit.longest or life) and life or limit.span
   return life > 0 and value + 0 or 0
 end
 

@@ -98,10 +98,10 @@ end
 -- bind finds the plan's operation, and each limit's algorithm.
 local function bind(plan)
   for _, limit in ipairs(plan.limits) do
-    local algorithm = limit.closed and {load = nothing, drain = nothing, add = nothing} or use(limit.algorithm)
+    local algorithm = limit.closed and {load = nothing, drain = nothing, add = nothing} or use(limit.algorithm or 'counter')
     limit.load, limit.drain, limit.add, limit.remove = algorithm.load, algorithm.drain, algorithm.add, algorithm.remove
   end
-  plan.operation = operations[plan.op] or use('code')[plan.op]
+  plan.operation = operations[plan.op or 'allow'] or use('code')[plan.op]
   return plan.operation
 end
 

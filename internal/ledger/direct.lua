@@ -19,7 +19,7 @@ function direct.allow(limits, k, reply, at)
     end
     local life = call('PTTL', key)
     -- miniredis's ClockTTL can end a key in mid-script; counter.add allows for that.
-    if life < 1000 or life > limit.longest then
+    if life < 1000 or life > (limit.longest or life) then
       return
     end
     reply[last + 1], reply[last + 2], reply[last + 3] = 0, 0, life

@@ -7,6 +7,7 @@ type Outcome struct {
 	job   job
 	reply []any
 	at    int
+	took  time.Duration
 }
 
 func (o *Outcome) number(i int) int64 {
@@ -42,7 +43,7 @@ type receipt struct {
 	At    int64 `json:"at"`    // when it was made
 	Mark  int64 `json:"mark"`  // of an algorithm that has them
 	Life  int64 `json:"life"`  // of the window then
-	Slack int64 `json:"slack"` // how long the script ran
+	Slack int64 `json:"slack"` // the longest that the script can have run
 	Age   int64 `json:"age"`   // the most that can have passed since, by this host's clock
 }
 
@@ -58,7 +59,7 @@ func (o *Outcome) Charges(age time.Duration) []Entry {
 		e := s.Entry
 		e.Subject = o.job.subject(o.job.plan.keys[i].subject)
 		e.Rate, e.Early, e.Late = 0, true, true
-		slack := o.number(1)
+		slack := o.took.Milliseconds() + 1
 		e.receipt = &receipt{
 			At: o.Now(), Life: reading.Refill.Milliseconds(),
 			Slack: slack, Age: max(slack, (age + inTransit).Milliseconds()),

@@ -103,9 +103,10 @@ func (p *plan) fits(op Op, entries []Entry, subjects []int) bool {
 	return true
 }
 
-// luaPlan and luaLimit are a plan as batch.lua reads it.
+// luaPlan and luaLimit are a plan as batch.lua reads it. Each field costs Redis
+// time, so the usual op, allow, and the usual algorithm, counter, are left out.
 type luaPlan struct {
-	Op     Op         `json:"op"`
+	Op     Op         `json:"op,omitempty"`
 	Limits []luaLimit `json:"limits"`
 	Silent bool       `json:"silent,omitempty"`
 	Direct bool       `json:"direct,omitempty"`
@@ -114,7 +115,7 @@ type luaPlan struct {
 }
 
 type luaLimit struct {
-	Algorithm string   `json:"algorithm"`
+	Algorithm string   `json:"algorithm,omitempty"`
 	N         int64    `json:"n"`
 	Amount    int64    `json:"amount,string"` // the cost, as Redis takes it
 	Span      int64    `json:"span"`
@@ -138,7 +139,7 @@ func newPlan(op Op, entries []Entry, subjects []int, code *Code) *plan {
 		p.steps[i] = step{Entry: e, at: p.width}
 		p.keys[i] = keyShape{e.Scope, e.suffix(), subjects[i]}
 		lua.Limits[i] = p.steps[i].lua()
-		lua.Direct = lua.Direct && lua.Limits[i].Algorithm == "counter"
+		lua.Direct = lua.Direct && lua.Limits[i].Algorithm == ""
 		p.weight += e.weight()
 		if p.width += readingWidth; e.marked() {
 			p.width++
@@ -167,13 +168,16 @@ func newPlan(op Op, entries []Entry, subjects []int, code *Code) *plan {
 	if !op.Decides() {
 		p.width = 1
 	}
+	if op == Allow {
+		lua.Op = ""
+	}
 	p.json, _ = json.Marshal(&lua) // numbers, strings and flags cannot fail
 	return p
 }
 
 func (e *Entry) lua() luaLimit {
 	l := luaLimit{
-		Algorithm: "counter", N: e.N, Amount: e.Cost, Span: e.Span, Rate: e.Rate,
+		N: e.N, Amount: e.Cost, Span: e.Span, Rate: e.Rate,
 		Shadow: e.Shadow, Gate: e.gate(), Marked: e.marked(), Receipt: e.receipt,
 	}
 	switch e.Kind {

@@ -7,21 +7,18 @@
 
 local KEYS, call, format = KEYS, redis.call, string.format
 
-local modules = {}
+local modules, build = {}, nil -- script.go writes build(name) around the files
 local function use(name)
-  if type(modules[name]) == 'function' then
-    modules[name] = modules[name]()
-  end
+  modules[name] = modules[name] or build(name)
   return modules[name]
 end
 
-local function clock()
-  local time = call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000)
-end
-
 -- Every decision of a batch is made at this time.
-local now = clock()
+local time = call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+-- A random number, then the jobs: see batch.lua.
+local input = cjson.decode(ARGV[1])
 
 -- One MGET serves the batch. Whoever writes a string key notes its new value
 -- (false once deleted) for the decisions that follow.

@@ -24,17 +24,17 @@ func link(modules ...string) *transport.Script[job] {
 		text, _ := files.ReadFile(name + ".lua") // embedded, so every test would show a wrong name
 		return string(text)
 	}
-	source := read("prelude")
+	source := read("prelude") + "function build(name)\n"
 	for _, name := range modules {
-		source += "function modules." + name + "()\n" + read(name) + "end\n"
+		source += "if name == '" + name + "' then\n" + read(name) + "end\n"
 	}
-	source += read("batch")
+	source += "end\n" + read("batch")
 	return &transport.Script[job]{Source: source, Hash: redis.NewScript(0, source).Hash(), Encode: encode, Split: split}
 }
 
 // The shape of a reply, as batch.lua writes it.
 const (
-	headerWidth  = 2
+	headerWidth  = 1
 	readingWidth = 3
 	stale        = int64(-1)
 )

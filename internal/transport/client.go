@@ -31,9 +31,10 @@ type Script[J Job] struct {
 
 // An Answer is one job's place in a reply, or the reason it has none.
 type Answer struct {
-	Reply []any // shared by the whole batch: read only
-	At    int
-	Err   error
+	Reply     []any // shared by the whole batch: read only
+	At        int
+	RoundTrip time.Duration // the script ran within it
+	Err       error
 }
 
 // A Client runs the jobs of one script on one pool. It is safe for concurrent

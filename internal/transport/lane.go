@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"time"
 
@@ -14,7 +15,7 @@ const (
 	// and refilled. More would only make the batches smaller.
 	inFlight = 2
 	// maxWeight holds Redis for about a millisecond.
-	maxWeight = 256
+	maxWeight = 128
 	// maxStuck bounds the goroutines lost to a Dial or Do that ignores deadlines.
 	maxStuck = 32
 	// minWait keeps callers who are about to leave from costing a connection.
@@ -26,13 +27,15 @@ type lane[J Job] struct {
 	// Guarded by the line's mutex.
 	since      time.Time  // when it began its present wait
 	calls      []*call[J] // on the wire
+	resting    bool       // between two batches
 	crowded    bool       // waiting for a full pool
 	writtenOff bool
 }
 
 // launch starts a lane if there is work and room for one. It needs l.mu.
 func (l *line[J]) launch(now time.Time) {
-	if len(l.queue) > 0 && l.active < inFlight && len(l.lanes) < maxStuck {
+	resting := func(lane *lane[J]) bool { return lane.resting }
+	if len(l.queue) > 0 && l.active < inFlight && len(l.lanes) < maxStuck && !slices.ContainsFunc(l.lanes, resting) {
 		lane := &lane[J]{since: now}
 		l.lanes = append(l.lanes, lane)
 		l.active++
@@ -83,6 +86,7 @@ func (l *line[J]) next(own *lane[J], pool Pool) (deadline time.Time, check, ok b
 	now := time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	own.resting = false
 	for len(l.queue) > 0 && l.queue[0].gone() {
 		l.queue[0], l.queue = nil, l.queue[1:]
 	}
@@ -93,6 +97,9 @@ func (l *line[J]) next(own *lane[J], pool Pool) (deadline time.Time, check, ok b
 		return deadline, false, false
 	}
 	own.since, own.crowded = now, full(pool)
+	if len(l.queue) > maxWeight {
+		l.launch(now)
+	}
 	check = l.doubt || now.Sub(l.heard) > quiet && !checksHealth(pool)
 	return l.patience(now, l.wanted), check, true
 }
@@ -181,9 +188,10 @@ func (l *line[J]) carry(ctx context.Context, lane *lane[J], pool Pool, conn redi
 
 	now := time.Now()
 	l.mu.Lock()
+	roundTrip := now.Sub(lane.since)
 	switch {
 	case serving:
-		l.heard, l.roundTrip, l.doubt = now, now.Sub(lane.since), false
+		l.heard, l.roundTrip, l.doubt = now, roundTrip, false
 		l.outage.end()
 	case err != nil && !now.Before(deadline):
 		l.expire(now)
@@ -191,14 +199,19 @@ func (l *line[J]) carry(ctx context.Context, lane *lane[J], pool Pool, conn redi
 	case err != nil:
 		l.doubt = true
 	}
-	lane.calls = nil
+	rests := len(l.queue) < maxWeight/2
+	lane.calls, lane.resting = nil, rests
 	l.mu.Unlock()
 
 	for i, c := range calls {
 		if err != nil {
 			c.finish(Answer{Err: cannotReach(err)}, true)
 		} else {
+			answers[i].RoundTrip = roundTrip
 			c.finish(answers[i], true)
 		}
+	}
+	if rests {
+		runtime.Gosched() // those just answered may ask again, and fill the next batch
 	}
 }
