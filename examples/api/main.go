@@ -1,0 +1,100 @@
+// Command api holds crawlers to 5 requests a second for each address, and API
+// keys to a daily quota by plan.
+//
+//	go run ./examples/api
+//	curl -i http://127.0.0.1:8080/
+//	curl -i -H 'X-API-Key: demo-free' http://127.0.0.1:8080/
+//
+// It uses the Redis at $REDIS_URL, or else an embedded one.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/embedded"
+	"github.com/limiter/limiter/httplimit"
+)
+
+// These stand in for your database.
+var (
+	accountOf = map[string]string{"demo-free": "ada", "demo-paid": "grace"} // by API key
+	planOf    = map[string]string{"ada": "free", "grace": "paid"}
+	quotaOf   = map[string]int{"free": 20, "paid": 10_000}
+)
+
+func main() {
+	addr := flag.String("addr", "127.0.0.1:8080", "the address to listen on")
+	flag.Parse()
+	log.Fatal(run(*addr))
+}
+
+func run(addr string) error {
+	pool, stop, err := embedded.Connect(os.Getenv("REDIS_URL"))
+	if err != nil {
+		return err
+	}
+	defer stop()
+	handler, err := newHandler(pool)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("Try: curl -i -H 'X-API-Key: demo-free' http://%s\n", listener.Addr())
+	return (&http.Server{Handler: handler, ReadTimeout: 10 * time.Second}).Serve(listener)
+}
+
+// byPlan is a rule. A change of plan keeps what the account has used today.
+func byPlan(_ context.Context, account string, _ time.Time) (limiter.Limit, error) {
+	plan := planOf[account]
+	return limiter.Daily(quotaOf[plan], time.UTC).Named(plan), nil
+}
+
+func newHandler(pool limiter.Pool) (http.Handler, error) {
+	// Pages stay up while Redis is down. Quotas are sold, so they do not fail open.
+	crawlers, err := limiter.New(pool, "crawlers", limiter.Policy{limiter.Sliding(5, time.Second)}, limiter.WithFailOpen())
+	if err != nil {
+		return nil, err
+	}
+	quotas, err := limiter.New(pool, "quotas", limiter.Policy{limiter.RuleFunc(byPlan)})
+	if err != nil {
+		return nil, err
+	}
+
+	// Behind a reverse proxy, pass its network to ByIP.
+	byAddress := httplimit.Middleware(crawlers, httplimit.ByIP())
+	// The subject is the account, so a new key brings no new quota.
+	byAccount := httplimit.Middleware(quotas, func(r *http.Request) (string, error) {
+		return accountOf[r.Header.Get("X-API-Key")], nil
+	})
+	anonymous := byAddress(answer(http.StatusOK, "hello"))
+	stranger := byAddress(answer(http.StatusUnauthorized, "unknown API key"))
+	customer := byAccount(answer(http.StatusOK, "hello"))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch key := r.Header.Get("X-API-Key"); {
+		case key == "":
+			anonymous.ServeHTTP(w, r)
+		case accountOf[key] == "":
+			stranger.ServeHTTP(w, r)
+		default:
+			customer.ServeHTTP(w, r)
+		}
+	}), nil
+}
+
+func answer(status int, text string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(status)
+		fmt.Fprintln(w, text)
+	}
+}

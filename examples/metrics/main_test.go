@@ -1,0 +1,45 @@
+package main
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/limiter/limiter/embedded"
+)
+
+func TestMetricsCountOutcomesAndNameNoSubject(t *testing.T) {
+	server, err := embedded.StartAt(time.Now())
+	require.NoError(t, err)
+	defer server.Close()
+	handler, err := newHandler(server.Pool())
+	require.NoError(t, err)
+	get := func(path string) string {
+		r, w := httptest.NewRequest(http.MethodGet, path, nil), httptest.NewRecorder()
+		r.RemoteAddr = "203.0.113.7:1234"
+		handler.ServeHTTP(w, r)
+		return w.Body.String()
+	}
+	for range 7 {
+		get("/")
+	}
+	require.NoError(t, server.Close())
+	get("/")
+
+	metrics := get("/metrics")
+	for _, line := range []string{
+		`limiter_operations_total{limiter="pages",op="allow",outcome="ok"} 5`,
+		`limiter_operations_total{limiter="pages",op="allow",outcome="refused"} 2`,
+		`limiter_operations_total{limiter="pages",op="allow",outcome="degraded"} 1`,
+		`limiter_rule_refusals_total{limiter="pages",rule="window",shadow="false"} 2`,
+		`limiter_rule_refusals_total{limiter="pages",rule="tighter",shadow="true"} 5`,
+		`limiter_duration_seconds_count{limiter="pages",op="allow"} 8`,
+	} {
+		assert.Contains(t, metrics, line+"\n")
+	}
+	assert.NotContains(t, metrics, "203.0.113.7")
+}

@@ -1,0 +1,86 @@
+// Command votes runs a poll that takes 3 votes from each address in each
+// calendar day of Asia/Shanghai.
+//
+//	go run ./examples/votes
+//	curl -i -X POST http://127.0.0.1:8080/vote/tea
+//
+// It uses the Redis at $REDIS_URL, or else an embedded one.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"time"
+	_ "time/tzdata" // so that the zone loads on a host with no zone files
+
+	"github.com/gomodule/redigo/redis"
+
+	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/embedded"
+	"github.com/limiter/limiter/httplimit"
+)
+
+var choices = []string{"tea", "coffee"}
+
+func main() {
+	addr := flag.String("addr", "127.0.0.1:8080", "the address to listen on")
+	flag.Parse()
+	log.Fatal(run(*addr))
+}
+
+func run(addr string) error {
+	pool, stop, err := embedded.Connect(os.Getenv("REDIS_URL"))
+	if err != nil {
+		return err
+	}
+	defer stop()
+	poll, err := newPoll(pool)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("Try: curl -i -X POST http://%s/vote/tea\n", listener.Addr())
+	return (&http.Server{Handler: poll, ReadTimeout: 10 * time.Second}).Serve(listener)
+}
+
+func newPoll(pool *redis.Pool) (http.Handler, error) {
+	shanghai, err := time.LoadLocation("Asia/Shanghai")
+	if err != nil {
+		return nil, err
+	}
+	votes, err := limiter.New(pool, "votes", limiter.Policy{limiter.Daily(3, shanghai)})
+	if err != nil {
+		return nil, err
+	}
+	// Behind a reverse proxy, pass its network to ByIP.
+	limited := httplimit.Middleware(votes, httplimit.ByIP())
+
+	// Each choice has its own route, so a vote for anything else costs nothing.
+	mux := http.NewServeMux()
+	for _, choice := range choices {
+		mux.Handle("POST /vote/"+choice, limited(count(pool, choice)))
+	}
+	// Another site must not cast its visitors' votes.
+	return http.NewCrossOriginProtection().Handler(mux), nil
+}
+
+func count(pool *redis.Pool, choice string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		conn := pool.Get()
+		defer conn.Close()
+		total, err := redis.Int(conn.Do("HINCRBY", "votes:tally", choice, 1))
+		if err != nil {
+			log.Print(err)
+			http.Error(w, "the vote may not have been counted", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintf(w, "%s: %d\n", choice, total)
+	}
+}
