@@ -70,9 +70,10 @@ func WithNormalizer(f func(string) (string, error)) Option {
 // not a master.
 //
 // Nothing else opens it: not the caller's own cancellation or deadline, a
-// rule's error, a broken key, a wrong password, a Redis out of memory, a full
-// pool, or a flood while Redis is answering. So keep the timeout shorter than
-// your callers' deadlines. Charge, Reset and Refund still return their errors.
+// rule's error, a broken key, a wrong password or certificate, a Redis out of
+// memory, a full pool, or a flood while Redis is answering. So keep the timeout
+// shorter than your callers' deadlines. Charge, Reset and Refund still return
+// their errors.
 func WithFailOpen() Option {
 	return func(o *options) error {
 		o.failOpen = true

@@ -2,13 +2,7 @@ package limiter
 
 import (
 	"context"
-	"errors"
-	"net"
-	neturl "net/url"
-	"slices"
-	"strconv"
-	"strings"
-	"time"
+	"fmt"
 
 	"github.com/gomodule/redigo/redis"
 
@@ -33,47 +27,11 @@ type Pool interface {
 // checks one that has been idle for a second. Its connect, read and write
 // timeouts are 5 seconds, unless opts set others.
 func NewPool(url string, opts ...redis.DialOption) (*redis.Pool, error) {
-	url, err := checkURL(url)
+	u, err := transport.ParseURL(url, transport.RedisPort)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("limiter: %w", err)
 	}
-	const timeout = 5 * time.Second
-	// Clipped, because redigo appends to it in concurrent dials.
-	opts = slices.Clip(append([]redis.DialOption{
-		redis.DialConnectTimeout(timeout), redis.DialTLSHandshakeTimeout(timeout),
-		redis.DialReadTimeout(timeout), redis.DialWriteTimeout(timeout),
-	}, opts...))
-	return &redis.Pool{
-		MaxActive: 128, MaxIdle: 32, Wait: true, IdleTimeout: 4 * time.Minute,
-		DialContext: func(ctx context.Context) (redis.Conn, error) {
-			return redis.DialURLContext(ctx, url, opts...)
-		},
-		TestOnBorrowContext: transport.CheckIdle,
-	}, nil
-}
-
-// checkURL finds what a dial would object to, since redigo's errors quote the
-// password, and returns the URL with a port.
-func checkURL(raw string) (string, error) {
-	u, err := neturl.Parse(strings.TrimSpace(raw))
-	if err != nil || u.Fragment != "" {
-		return "", errors.New("limiter: the Redis URL is malformed; special characters in a password must be percent-encoded")
-	}
-	if !slices.Contains([]string{"redis", "rediss", "valkey", "valkeys"}, u.Scheme) || u.Opaque != "" {
-		return "", errors.New("limiter: the Redis URL must begin with redis:// or rediss://")
-	}
-	if u.Path = strings.TrimSuffix(u.Path, "/"); u.Path != "" {
-		if _, err := strconv.ParseUint(u.Path[1:], 10, 31); err != nil {
-			return "", errors.New("limiter: the Redis URL's path must be a database number")
-		}
-	}
-	if u.RawQuery != "" {
-		return "", errors.New("limiter: the Redis URL must have no query; use the path for a database, and dial options for the rest")
-	}
-	if u.Port() == "" {
-		u.Host = net.JoinHostPort(u.Hostname(), "6379")
-	}
-	return u.String(), nil
+	return transport.Opener(u, opts)(u.Host), nil
 }
 
 // Sharded says that pool leads to a sharding proxy, so that each script call

@@ -50,7 +50,7 @@ func (d *decision) groups() [][]int {
 	for i, p := range d.parts {
 		group := []int{i}
 		if k := slices.IndexFunc(groups, func(g []int) bool { return d.parts[g[0]].sameKeys(p.Request) }); k >= 0 {
-			group = append(groups[k], i)
+			group = slices.Concat(groups[k], group)
 			groups = slices.Delete(groups, k, k+1)
 		}
 		groups = append(groups, group)

@@ -102,7 +102,7 @@ func (c *Client[J]) Do(ctx context.Context, job J) Answer {
 			c.sharded.Store(true)
 			return Answer{Err: fmt.Errorf("%w: %w", ErrCrossSlot, err)}
 		case fault == redirected && c.router != nil:
-			node, try.asking = c.router.Redirect(err)
+			node, try.asking = c.router.Redirect(node, err)
 		case fault == migrating:
 			try.asking, pause = false, true
 		case fault == notServing || fault == demoted:
@@ -111,7 +111,7 @@ func (c *Client[J]) Do(ctx context.Context, job J) Answer {
 			if turnedAway++; turnedAway == turnaways {
 				return Answer{Err: line.report(err)}
 			}
-		case fault == unreachable:
+		case fault == unreachable || !isReply(err): // callers may leave before a hung node is known to be
 			c.suspect(node)
 			return answer
 		default:

@@ -29,8 +29,8 @@ const (
 	pingLimit = 2 * time.Second
 )
 
-// CheckIdle is a pool's health check.
-func CheckIdle(ctx context.Context, conn redis.Conn, lastUsed time.Time) error {
+// checkIdle is a pool's health check.
+func checkIdle(ctx context.Context, conn redis.Conn, lastUsed time.Time) error {
 	if time.Since(lastUsed) < quiet {
 		return nil
 	}

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"os"
@@ -48,7 +49,8 @@ func classify(err error) fault {
 	}
 	var reply redis.Error
 	if !errors.As(err, &reply) {
-		if errors.As(err, new(unsent)) {
+		// A bad certificate, like a wrong password, is a mistake and not an outage.
+		if errors.As(err, new(unsent)) && !errors.As(err, new(*tls.CertificateVerificationError)) {
 			return notServing
 		}
 		return other

@@ -93,7 +93,7 @@ func (l *line[J]) probe(number int, deadline time.Time, done chan<- struct{}) {
 	defer l.mu.Unlock()
 	o := &l.outage
 	o.probing--
-	if err == nil || isReply(err) && classify(err) == other {
+	if err == nil || classify(unsent{err}) == other {
 		o.cause = nil
 	}
 	if number != o.probes {

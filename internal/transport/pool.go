@@ -17,14 +17,14 @@ type Router interface {
 	Owner(key string) string
 	// Node returns the pool of a node.
 	Node(node string) Pool
-	// Redirect reads a MOVED or ASK error. The job goes to node if once is
-	// set, and otherwise to the owner, which the router has now learnt.
-	Redirect(err error) (node string, once bool)
+	// Redirect reads a node's MOVED or ASK error. The job goes to target if
+	// once is set, and otherwise to the owner, which the router has now learnt.
+	Redirect(node string, err error) (target string, once bool)
 	// Suspect says that node is failing, so the layout may have changed.
 	Suspect(node string)
 }
 
-// Sharding, embedded in a pool, says that the pool's keys are spread over
+// A Sharding, embedded in a pool, says that the pool's keys are spread over
 // servers. It adds no exported method to that pool.
 type Sharding struct{ router Router }
 

@@ -1,0 +1,188 @@
+// Package sentinel connects limiters and codes to a master that Redis Sentinel
+// watches. Replication is asynchronous, so a failover can forget recent charges
+// and revive a used code.
+package sentinel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+
+	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/internal/transport"
+)
+
+// After a manual failover the old master takes writes, and loses them, for
+// about ten seconds. No error shows that, so the Sentinels are asked as we go.
+const (
+	askEvery = 100 * time.Millisecond
+	askLimit = 2 * time.Second
+	// After a lull of staleAfter, a caller waits up to staleWait for news.
+	staleAfter = 3 * askEvery
+	staleWait  = 25 * time.Millisecond
+)
+
+// A Pool is a [limiter.Pool] of connections to the present master. It is safe
+// for concurrent use, and runs nothing while idle.
+//
+// While in use it asks every Sentinel ten times a second, and believes the one
+// with the newest configuration. When the master changes, it drops its
+// connections to the old one. If no Sentinel answers, it keeps the master it has.
+type Pool struct {
+	name string
+	open func(addr string) *redis.Pool
+
+	life   context.Context // ends at Close
+	end    context.CancelFunc
+	asking sync.WaitGroup
+
+	mu       sync.Mutex
+	watchers []*watcher
+	asked    time.Time
+	news     chan struct{} // closed at an answer, or when all have failed
+	addr     string
+	master   *redis.Pool
+}
+
+var _ limiter.Pool = (*Pool)(nil)
+
+// NewPool returns a pool for a master, given as a URL whose host is the name
+// that the Sentinels know it by, such as redis://:password@mymaster/2. Each of
+// sentinels is a URL too, whose port is 26379 by default. One live Sentinel is
+// enough. URLs are as for [limiter.NewPool], and NewPool does not connect.
+//
+// The options apply to all connections, but a Sentinel's user and password come
+// from its own URL only.
+func NewPool(master string, sentinels []string, opts ...redis.DialOption) (*Pool, error) {
+	u, err := transport.ParseURL(master, transport.RedisPort)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("sentinel: the master: %w", err)
+	case u.Hostname() == "":
+		return nil, errors.New("sentinel: the master: its URL must have the master's name as its host")
+	case len(sentinels) == 0:
+		return nil, errors.New("sentinel: at least one Sentinel is required")
+	}
+	p := &Pool{name: u.Hostname(), open: transport.Opener(u, opts), news: make(chan struct{})}
+	opts = slices.Concat(opts, []redis.DialOption{redis.DialUsername(""), redis.DialPassword(""), redis.DialDatabase(0)})
+	for i, raw := range sentinels {
+		if u, err = transport.ParseURL(raw, "26379"); err != nil {
+			return nil, fmt.Errorf("sentinel: Sentinel %d: %w", i+1, err)
+		}
+		u.Path = "" // a Sentinel has no databases
+		p.watchers = append(p.watchers, &watcher{pool: transport.Opener(u, opts)(u.Host)})
+	}
+	p.life, p.end = context.WithCancel(context.Background())
+	return p, nil
+}
+
+// GetContext returns a connection to the master. Close it soon: one that is
+// held across a failover still leads to the old master.
+func (p *Pool) GetContext(ctx context.Context) (redis.Conn, error) {
+	if news, patience := p.poll(); news != nil {
+		select {
+		case <-news:
+		case <-patience:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	master, err := p.current()
+	if err != nil {
+		return nil, err
+	}
+	return master.GetContext(ctx)
+}
+
+// poll asks the Sentinels if that is due, and says what a caller should wait for.
+func (p *Pool) poll() (news <-chan struct{}, patience <-chan time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.life.Err() != nil {
+		return nil, nil
+	}
+	age := time.Since(p.asked)
+	if age >= askEvery {
+		p.asked = time.Now()
+		for _, w := range p.watchers {
+			if !w.busy {
+				w.busy = true
+				p.asking.Go(func() { p.consult(w) })
+			}
+		}
+	}
+	switch {
+	case p.master == nil && p.busy():
+		return p.news, nil
+	case p.master != nil && age >= staleAfter:
+		return p.news, time.After(staleWait)
+	}
+	return nil, nil
+}
+
+func (p *Pool) busy() bool {
+	return slices.ContainsFunc(p.watchers, func(w *watcher) bool { return w.busy })
+}
+
+// consult asks one Sentinel, and follows the newest of the latest answers.
+func (p *Pool) consult(w *watcher) {
+	ctx, cancel := context.WithTimeout(p.life, askLimit)
+	defer cancel()
+	latest := w.ask(ctx, p.name)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	w.answer, w.busy = latest, false
+	var best answer
+	for _, w := range p.watchers {
+		if w.addr != "" && (best.addr == "" || w.epoch > best.epoch) {
+			best = w.answer
+		}
+	}
+	if best.addr != "" && best.addr != p.addr && p.life.Err() == nil {
+		if p.master != nil {
+			_ = p.master.Close()
+		}
+		p.addr, p.master = best.addr, p.open(best.addr)
+	}
+	if latest.err == nil || !p.busy() {
+		close(p.news)
+		p.news = make(chan struct{})
+	}
+}
+
+func (p *Pool) current() (*redis.Pool, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.life.Err() != nil {
+		return nil, errors.New("sentinel: the pool is closed")
+	}
+	if p.master != nil {
+		return p.master, nil
+	}
+	errs := make([]error, len(p.watchers))
+	for i, w := range p.watchers {
+		errs[i] = w.err
+	}
+	return nil, fmt.Errorf("sentinel: no Sentinel named the master %q: %w", p.name, errors.Join(errs...))
+}
+
+// Close closes every connection, and later calls fail. It may be called again.
+func (p *Pool) Close() error {
+	p.mu.Lock()
+	p.end()
+	if p.master != nil {
+		_ = p.master.Close()
+	}
+	p.mu.Unlock()
+	p.asking.Wait()
+	for _, w := range p.watchers {
+		_ = w.pool.Close()
+	}
+	return nil
+}

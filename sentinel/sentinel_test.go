@@ -1,0 +1,98 @@
+package sentinel_test
+
+import (
+	"net"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/alicebob/miniredis/v2/server"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/sentinel"
+)
+
+// Failovers need real servers: see the integration module.
+
+// A fake is a Sentinel that knows a master called "main".
+type fake struct {
+	*miniredis.Miniredis
+	view atomic.Pointer[[2]string] // the master's address, and the epoch
+}
+
+func startFake(t *testing.T, master *miniredis.Miniredis) *fake {
+	f := &fake{Miniredis: miniredis.RunT(t)}
+	f.view.Store(&[2]string{master.Addr(), "1"})
+	require.NoError(t, f.Server().Register("SENTINEL", func(peer *server.Peer, _ string, args []string) {
+		view := f.view.Load()
+		host, port, _ := net.SplitHostPort(view[0])
+		switch {
+		case args[1] != "main":
+			peer.WriteNull()
+		case strings.EqualFold(args[0], "master"):
+			peer.WriteStrings([]string{"config-epoch", view[1]})
+		default:
+			peer.WriteStrings([]string{host, port})
+		}
+	}))
+	return f
+}
+
+func open(t *testing.T, master string, fakes ...*fake) *limiter.Limiter {
+	var urls []string
+	for _, f := range fakes {
+		urls = append(urls, "redis://"+f.Addr())
+	}
+	pool, err := sentinel.NewPool(master, urls)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, pool.Close()) })
+	l, err := limiter.New(pool, "s", limiter.Policy{limiter.Window(1e9, time.Hour)}, limiter.WithFailOpen())
+	require.NoError(t, err)
+	return l
+}
+
+func TestThePoolFollowsTheNewestAnswer(t *testing.T) {
+	old, promoted := miniredis.RunT(t), miniredis.RunT(t)
+	old.RequireAuth("secret")
+	promoted.RequireAuth("secret")
+	dead, lagging, leader := startFake(t, old), startFake(t, old), startFake(t, old)
+	l := open(t, "redis://:secret@main/2", dead, lagging, leader)
+	dead.Close()
+	chargedAt := func(master *miniredis.Miniredis) bool {
+		master.FlushAll()
+		res, err := l.Allow(t.Context(), "alice")
+		return err == nil && !res.Degraded && len(master.DB(2).Keys()) == 1
+	}
+	require.True(t, chargedAt(old))
+
+	leader.view.Store(&[2]string{promoted.Addr(), "2"})
+	require.Eventually(t, func() bool { return chargedAt(promoted) }, 10*time.Second, time.Millisecond)
+	assert.Eventually(t, func() bool { return old.CurrentConnectionCount() == 0 }, 10*time.Second, time.Millisecond)
+
+	lagging.Close()
+	leader.Close()
+	assert.True(t, chargedAt(promoted), "with no Sentinel left, it keeps its master")
+}
+
+func TestAMisspeltMasterIsNoOutage(t *testing.T) {
+	res, err := open(t, "redis://mian", startFake(t, miniredis.RunT(t))).Allow(t.Context(), "alice")
+	assert.ErrorContains(t, err, `"mian"`)
+	assert.False(t, res.Allowed)
+}
+
+func TestNewPoolNamesTheBadURLAndNotItsPassword(t *testing.T) {
+	for want, urls := range map[string][]string{
+		"the master: the Redis URL": {"main", "redis://a"},
+		"master's name":             {"redis://:secret@", "redis://a"},
+		"at least one":              {"redis://main"},
+		"Sentinel 2":                {"redis://main", "redis://a", "redis://:secret%zz@b"},
+	} {
+		_, err := sentinel.NewPool(urls[0], urls[1:])
+		require.ErrorContains(t, err, want)
+		assert.NotContains(t, err.Error(), "secret")
+	}
+}

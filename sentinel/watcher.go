@@ -1,0 +1,48 @@
+package sentinel
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strconv"
+
+	"github.com/gomodule/redigo/redis"
+)
+
+// A watcher is one Sentinel.
+type watcher struct {
+	pool *redis.Pool
+	// Guarded by the Pool's mutex.
+	answer
+	busy bool
+}
+
+// An answer is where a Sentinel says that the master is, or why it did not say.
+type answer struct {
+	addr  string
+	epoch uint64 // grows with each failover
+	err   error
+}
+
+func (w *watcher) ask(ctx context.Context, name string) answer {
+	conn, err := w.pool.GetContext(ctx)
+	if err != nil {
+		return answer{err: err}
+	}
+	defer conn.Close()
+	// The epoch comes first, so that the address is no older than it. During a
+	// failover this reply still has the old address. A Sentinel that does not
+	// allow the command counts as the oldest.
+	state, _ := redis.StringMap(redis.DoContext(conn, ctx, "SENTINEL", "MASTER", name))
+	epoch, _ := strconv.ParseUint(state["config-epoch"], 10, 64)
+
+	addr, err := redis.Strings(redis.DoContext(conn, ctx, "SENTINEL", "get-master-addr-by-name", name))
+	switch {
+	case err != nil && !errors.Is(err, redis.ErrNil):
+		return answer{err: err}
+	case len(addr) != 2:
+		// As a reply, so that a misspelt name is not taken for an outage.
+		return answer{err: redis.Error("ERR no such master")}
+	}
+	return answer{addr: net.JoinHostPort(addr[0], addr[1]), epoch: epoch}
+}
