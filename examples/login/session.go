@@ -52,7 +52,7 @@ func (s sessions) start(w http.ResponseWriter) string {
 
 func (s sessions) load(w http.ResponseWriter, r *http.Request) (session, error) {
 	cookie, err := r.Cookie(s.cookieName())
-	if err != nil || cookie.Value == "" {
+	if errors.Is(err, http.ErrNoCookie) || cookie.Value == "" {
 		return session{token: s.start(w)}, nil
 	}
 	found := session{token: cookie.Value}

@@ -1,0 +1,39 @@
+version: "2"
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - durationcheck
+    - errorlint
+    - gocritic
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - wastedassign
+  settings:
+    errcheck:
+      exclude-functions: # nothing useful can be done when these fail
+        - (github.com/gomodule/redigo/redis.Conn).Close
+        - (*github.com/gomodule/redigo/redis.Pool).Close
+        - (*github.com/limiter/limiter/embedded.Server).Close
+        - (net.Conn).Close
+        - (*archive/zip.ReadCloser).Close
+        - fmt.Fprintf
+        - fmt.Fprintln
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    rules:
+      - path: ^[a-z]+_test\.go$ # the root's tables of policies, written against the public API
+        text: dot-imports
+formatters:
+  enable:
+    - gofmt
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,42 @@
+// Command quickstart is the README's limited endpoint.
+//
+//	go run ./examples/quickstart
+//	curl -i http://127.0.0.1:8080/
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/embedded"
+	"github.com/limiter/limiter/httplimit"
+)
+
+func newHandler(pool limiter.Pool) (http.Handler, error) {
+	api, err := limiter.New(pool, "hello", limiter.Policy{limiter.Window(3, time.Minute)})
+	if err != nil {
+		return nil, err
+	}
+	hello := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "hello") })
+	return httplimit.Middleware(api, httplimit.ByIP())(hello), nil
+}
+
+func main() {
+	addr := flag.String("addr", "127.0.0.1:8080", "the address to listen on")
+	flag.Parse()
+	pool, _, err := embedded.Connect(os.Getenv("REDIS_URL")) // if it is unset, a stand-in in this process
+	if err != nil {
+		log.Fatal(err)
+	}
+	handler, err := newHandler(pool)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("Try: curl -i http://" + *addr)
+	log.Fatal((&http.Server{Addr: *addr, Handler: handler, ReadTimeout: 10 * time.Second}).ListenAndServe())
+}

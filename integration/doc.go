@@ -1,0 +1,5 @@
+// Package integration tests limiter against real servers, which it starts on
+// loopback: faults, Cluster, Sentinel, a browser, and installation.
+//
+// $REDIS_SERVER names the server's binary. Run with -v to see recovery times.
+package integration

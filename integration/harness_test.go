@@ -1,0 +1,225 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/internal/redistest"
+)
+
+func TestMain(m *testing.M) {
+	if url := os.Getenv(workerEnv); url != "" {
+		work(url)
+		return
+	}
+	goleak.VerifyTestMain(m)
+}
+
+// patience bounds every wait for a server. These tests prove that service comes
+// back; the root module's prove how soon, on a simulated clock.
+const patience = 60 * time.Second
+
+var (
+	ctx    = context.Background()
+	hourly = limiter.Policy{limiter.Window(10, time.Hour)}
+	// roomy has every algorithm and admits all that a test sends, to count it.
+	roomy = limiter.Policy{limiter.Window(1e9, time.Hour), limiter.Bucket(1, time.Hour, 100_000), limiter.Sliding(10_000, time.Hour)}
+)
+
+func eventually(t *testing.T, what string, holds func() bool) time.Duration {
+	t.Helper()
+	began := time.Now()
+	for !holds() {
+		require.Less(t, time.Since(began), patience, "waiting until %s", what)
+		time.Sleep(2 * time.Millisecond)
+	}
+	return time.Since(began).Round(time.Millisecond)
+}
+
+func build(t *testing.T, pool limiter.Pool, name string, policy limiter.Policy, opts ...limiter.Option) *limiter.Limiter {
+	l, err := limiter.New(pool, name, policy, opts...)
+	require.NoError(t, err)
+	return l
+}
+
+func newPool(t *testing.T, url string, opts ...redis.DialOption) *redis.Pool {
+	pool, err := limiter.NewPool(url, opts...)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = pool.Close() })
+	return pool
+}
+
+func allow(t *testing.T, l *limiter.Limiter, subject string) limiter.Result {
+	t.Helper()
+	res, err := l.Allow(ctx, subject)
+	require.NoError(t, err)
+	return res
+}
+
+// used returns what the subject has used of the limiter's first rule.
+func used(t *testing.T, l *limiter.Limiter, subject string) int {
+	t.Helper()
+	res, err := l.Peek(ctx, subject)
+	require.NoError(t, err)
+	require.False(t, res.Degraded)
+	return res.Rules[0].Limit - res.Rules[0].Remaining
+}
+
+func serving(l *limiter.Limiter, subject string) func() bool {
+	return func() bool {
+		res, err := l.Peek(ctx, subject)
+		return err == nil && !res.Degraded
+	}
+}
+
+// says reports whether a server's answer to a command matches the pattern.
+func says(server *redistest.Server, pattern, command string, args ...any) bool {
+	reply, err := server.Try(command, args...)
+	return err == nil && regexp.MustCompile(pattern).MatchString(fmt.Sprintf("%s", reply))
+}
+
+func atOnce(n int, call func(i int)) {
+	var group sync.WaitGroup
+	for i := range n {
+		group.Go(func() { call(i) })
+	}
+	group.Wait()
+}
+
+// A load calls Allow for each of its subjects, from two goroutines each.
+type load struct {
+	limiter  *limiter.Limiter
+	subjects []string
+	tallies  []tally
+	stopped  atomic.Bool
+	callers  sync.WaitGroup
+}
+
+type tally struct{ admitted, failed atomic.Int64 }
+
+// startLoad starts a load whose every call has the deadline.
+func startLoad(t *testing.T, l *limiter.Limiter, subjects []string, deadline time.Duration) *load {
+	ld := &load{limiter: l, subjects: subjects, tallies: make([]tally, len(subjects))}
+	for caller := range 2 * len(subjects) {
+		ld.callers.Go(func() {
+			for tally := &ld.tallies[caller/2]; !ld.stopped.Load(); time.Sleep(10 * time.Millisecond) {
+				ctx, cancel := context.WithTimeout(ctx, deadline)
+				res, err := l.Allow(ctx, subjects[caller/2])
+				cancel()
+				if res.Allowed {
+					tally.admitted.Add(1)
+				} else if err != nil {
+					assert.True(t, errors.Is(err, limiter.ErrUnavailable) || errors.Is(err, context.DeadlineExceeded), err)
+					tally.failed.Add(1)
+				}
+			}
+		})
+	}
+	t.Cleanup(ld.stop)
+	ld.progress(t)
+	return ld
+}
+
+func (ld *load) stop() {
+	ld.stopped.Store(true)
+	ld.callers.Wait()
+}
+
+// progress waits until every subject has had more admissions than it can have
+// had under way, and returns how long that took.
+func (ld *load) progress(t *testing.T) time.Duration {
+	t.Helper()
+	began := time.Now()
+	goals := make([]int64, len(ld.tallies))
+	for i := range goals {
+		goals[i] = ld.tallies[i].admitted.Load() + 3
+	}
+	for i, goal := range goals {
+		eventually(t, "every subject is admitted", func() bool { return ld.tallies[i].admitted.Load() >= goal })
+	}
+	return time.Since(began).Round(time.Millisecond)
+}
+
+// An audit compares what a load was told with what Redis has counted.
+type audit struct{ Admitted, Failed, Forgotten int }
+
+// audit stops the load, and checks that no call was charged twice.
+func (ld *load) audit(t *testing.T) (a audit) {
+	t.Helper()
+	ld.stop()
+	for i, subject := range ld.subjects {
+		admitted, failed, counted := int(ld.tallies[i].admitted.Load()), int(ld.tallies[i].failed.Load()), used(t, ld.limiter, subject)
+		assert.LessOrEqual(t, counted, admitted+failed, "charged twice")
+		a = audit{a.Admitted + admitted, a.Failed + failed, a.Forgotten + max(admitted-counted, 0)}
+	}
+	return a
+}
+
+func users(n int) []string {
+	names := make([]string, n)
+	for i := range names {
+		names[i] = fmt.Sprint("user-", i)
+	}
+	return names
+}
+
+// exercise uses every operation and algorithm, and so every Redis command.
+func exercise(t *testing.T, pool limiter.Pool) {
+	t.Helper()
+	patient := limiter.WithTimeout(patience)
+	phones := build(t, pool, "phones", limiter.Policy{
+		limiter.Window(3, time.Hour), limiter.Monthly(50, time.UTC), limiter.Sliding(50, time.Hour), limiter.Bucket(1, time.Hour, 50),
+	}, patient)
+	global := build(t, pool, "global", limiter.Policy{limiter.Window(1000, time.Hour)}, patient)
+
+	subjects := users(20)
+	var admitted atomic.Int64
+	atOnce(200, func(i int) {
+		res, err := limiter.AllowAll(ctx, global.For("all"), phones.For(subjects[i%20]))
+		if assert.NoError(t, err) && res.Allowed {
+			admitted.Add(1)
+		}
+	})
+	assert.EqualValues(t, 60, admitted.Load())
+	assert.Equal(t, 60, used(t, global, "all"), "refusals cost nothing")
+
+	allow(t, phones, "alice")
+	res, err := limiter.AllowAll(ctx, global.For("all"), phones.For("alice"))
+	require.NoError(t, err)
+	require.NoError(t, res.Refund(ctx))
+	assert.Equal(t, 1, used(t, phones, "alice"))
+	require.NoError(t, phones.Charge(ctx, "alice", 20_000))
+	require.NoError(t, phones.Charge(ctx, "alice", 1))
+	assert.False(t, allow(t, phones, "alice").Allowed)
+	require.NoError(t, phones.Reset(ctx, "alice"))
+	assert.True(t, allow(t, phones, "alice").Allowed)
+
+	codes, err := limiter.NewCodes(pool, "login", limiter.CodesConfig{Secrets: [][]byte{make([]byte, 32)}}, patient)
+	require.NoError(t, err)
+	target := limiter.Target{To: "alice", Session: "cookie"}
+	code, err := codes.Issue(ctx, target, global.For("all"))
+	require.NoError(t, err)
+	_, err = codes.Issue(ctx, target, global.For("all"))
+	assert.ErrorAs(t, err, new(*limiter.RefusedError))
+	require.NoError(t, code.Refund(ctx))
+	assert.Equal(t, 60, used(t, global, "all"))
+	assert.ErrorAs(t, codes.Verify(ctx, target, mistype(code.Digits())), new(*limiter.WrongCodeError))
+	require.NoError(t, codes.Verify(ctx, target, code.Digits(), global.For("all")))
+	assert.ErrorIs(t, codes.Verify(ctx, target, code.Digits()), limiter.ErrNoCode)
+	require.NoError(t, codes.Unlock(ctx, "alice"))
+}
+
+func mistype(code string) string { return string(code[0]^1) + code[1:] }
