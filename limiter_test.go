@@ -276,11 +276,17 @@ func TestCountersAreIntegersThatExpire(t *testing.T) {
 	server := redistest.Start(t)
 	pool := server.Pool()
 	l := build(t, pool, "test", Policy{Window(1e12, hour), Cooldown(hour), Daily(1e12, shanghai), Monthly(1e12, shanghai)})
-	for range 2 {
+	// A new counter is what the server makes of an integer that a script SETs.
+	// That is "int" on Redis, and on Valkey 9.1 an "embstr" of the same size.
+	fresh := "int"
+	if strings.Contains(string(server.Do("INFO", "server").([]byte)), "valkey") {
+		fresh = string(server.Do("EVAL", "redis.call('SET', 'n', '1') return redis.call('OBJECT', 'ENCODING', 'n')", 0).([]byte))
+	}
+	for _, encoding := range []string{fresh, "int"} {
 		require.NoError(t, l.Charge(ctx, "alice", 1e9))
 		require.Len(t, keys(t, pool), 4)
 		for _, key := range keys(t, pool) {
-			assert.EqualValues(t, "int", server.Do("OBJECT", "ENCODING", key), key)
+			assert.EqualValues(t, encoding, server.Do("OBJECT", "ENCODING", key), key)
 			assert.Positive(t, server.Do("PTTL", key), key)
 		}
 	}

@@ -123,10 +123,11 @@ func TestARestartHealsByItself(t *testing.T) {
 }
 
 func TestALoadingServerIsAnOutageThatEnds(t *testing.T) {
-	server := redistest.Start(t, "--key-load-delay", "2000", "--loading-process-events-interval-bytes", "1024", "--rdbcompression", "no")
+	server := redistest.Start(t, "--key-load-delay", "2000", "--rdbcompression", "no")
 	l := build(t, server.Pool(), "sms", hourly, limiter.WithFailOpen())
 	allow(t, l, "alice")
-	server.Do("EVAL", "for i = 1, 1000 do redis.call('SET', i, string.rep('x', 1024)) end", 0)
+	// A loading server answers after every 2 MB.
+	server.Do("EVAL", "for i = 1, 1000 do redis.call('SET', i, string.rep('x', 32768)) end", 0)
 	server.Do("SAVE")
 	server.Restart()
 
