@@ -26,36 +26,36 @@ local function prepare(plan)
       -- A key that would live much longer has been left behind by the clock.
       limit.span, limit.longest = limit.ends - now, limit.ends - now + 1000
     end
+    plan.direct = plan.direct and not limit.barred
   end
   return plan
 end
 
-local reply, size, k = {now, 0, 0, 0}, 1, 0
 for run = 2, #input, 2 do
   local plan = type(input[run]) == 'number' and input[input[run]] or prepare(input[run])
-  local limits, direct, general = plan.limits, plan.direct and use('direct').allow, nil
-  for _ = 1, input[run + 1] do
-    local ok, last = true, nil
-    if plan.stale then
-      last = size + 1
-      reply[last] = STALE
-    elseif direct then
-      ok, last = pcall(direct, limits, k, reply, size)
+  local width = #plan.limits + (plan.code and 1 or 0)
+  local stop = progress.done + width * input[run + 1]
+  local direct, general = plan.direct and use('direct').allow, nil
+  while progress.done < stop do
+    local ok, failure = true, nil
+    if direct then
+      ok, failure = pcall(direct, plan.limits, stop)
+      if progress.done == stop then
+        break
+      end
     end
-    if ok and not last then
+    if ok and not plan.stale then
       general = general or use('decide').run
-      ok, last = pcall(general, plan, k, reply, size)
+      ok, failure = pcall(general, plan, progress.done)
     end
-    if ok then
-      size = last
-    else
-      size = size + 1
-      reply[size] = type(last) == 'table' and last.err or tostring(last)
+    if plan.stale or not ok then
+      progress.size = progress.size + 1
+      reply[progress.size] = ok and STALE or type(failure) == 'table' and failure.err or tostring(failure)
     end
-    k = k + #limits + (plan.code and 1 or 0)
+    progress.done = progress.done + width
   end
 end
-for i = #reply, size + 1, -1 do -- what a job that failed has left
+for i = #reply, progress.size + 1, -1 do -- what a job that failed has left
   reply[i] = nil
 end
 return reply

@@ -14,9 +14,12 @@
 
 local decide, operations = {}, {}
 
+local waits -- whether the last check found a limit that refuses, even a shadow
+
 -- check loads every limit, and returns whether all the enforced ones admit.
 local function check(limits, k)
   local admitted = true
+  waits = false
   for i = 1, #limits do
     local limit = limits[i]
     limit.key = KEYS[k + i]
@@ -27,8 +30,9 @@ local function check(limits, k)
       wait = used > room and limit.drain(limit, room) or 0
     end
     limit.wait = wait
-    if wait > 0 and not limit.shadow then
-      admitted = false
+    if wait > 0 then
+      waits = true
+      admitted = admitted and limit.shadow
     end
   end
   return admitted
@@ -105,24 +109,32 @@ local function bind(plan)
   return plan.operation
 end
 
--- run carries out a job, reports it after reply[at], and returns where the
--- report ends. For each limit it has the wait, the units in use, the time until
--- it has more room and, if it is marked, the charge's mark; then, for a code,
--- two values. An operation that decides nothing reports one 0.
-function decide.run(plan, k, reply, at)
+local WAITS = -2
+
+-- run carries out a job and adds its report to the reply. If any limit refuses,
+-- that begins with WAITS and the wait of each. Then each has the units in use,
+-- the time until it has more room and, if it is marked, the charge's mark. A
+-- code adds two values. An operation that decides nothing reports one 0.
+function decide.run(plan, k)
   local first, second = (plan.operation or bind(plan))(plan, k)
+  local limits, reply, at = plan.limits, reply, progress.size
   if plan.silent then
-    reply[at + 1] = 0
-    return at + 1
+    reply[at + 1], progress.size = 0, at + 1
+    return
   end
-  local limits = plan.limits
+  if waits then
+    reply[at + 1] = WAITS
+    for i = 1, #limits do
+      reply[at + 1 + i] = limits[i].wait
+    end
+    at = at + 1 + #limits
+  end
   for i = 1, #limits do
     local limit = limits[i]
     local used = limit.used < limit.n and limit.used or limit.n
-    reply[at + 1] = limit.wait
-    reply[at + 2] = used
-    reply[at + 3] = used > 0 and limit.drain(limit, used - 1) or 0
-    at = at + 3
+    reply[at + 1] = used
+    reply[at + 2] = used > 0 and limit.drain(limit, used - 1) or 0
+    at = at + 2
     if limit.marked then
       at = at + 1
       reply[at] = limit.mark
@@ -132,7 +144,7 @@ function decide.run(plan, k, reply, at)
     reply[at + 1], reply[at + 2] = first or 0, second or 0
     at = at + 2
   end
-  return at
+  progress.size = at
 end
 
 decide.check, decide.charge = check, charge

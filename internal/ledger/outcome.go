@@ -30,12 +30,21 @@ type Reading struct {
 
 // Reading returns the state of entry i, for an operation that decides.
 func (o *Outcome) Reading(i int) Reading {
-	at := o.at + o.job.plan.steps[i].at
-	return Reading{
-		Wait:   time.Duration(o.number(at)) * time.Millisecond,
-		Used:   o.number(at + 1),
-		Refill: time.Duration(o.number(at+2)) * time.Millisecond,
+	report := o.report()
+	at := report + o.job.plan.steps[i].at
+	r := Reading{Used: o.number(at), Refill: time.Duration(o.number(at+1)) * time.Millisecond}
+	if report > o.at {
+		r.Wait = time.Duration(o.number(o.at+1+i)) * time.Millisecond
 	}
+	return r
+}
+
+// report returns where the readings begin, after any waits.
+func (o *Outcome) report() int {
+	if o.number(o.at) == waits {
+		return o.at + 1 + len(o.job.plan.steps)
+	}
+	return o.at
 }
 
 // A receipt lets an algorithm's remove tell its own charge from later ones.
@@ -65,7 +74,7 @@ func (o *Outcome) Charges(age time.Duration) []Entry {
 			Slack: slack, Age: max(slack, (age + inTransit).Milliseconds()),
 		}
 		if e.marked() {
-			e.receipt.Mark = o.number(o.at + s.at + readingWidth)
+			e.receipt.Mark = o.number(o.report() + s.at + readingWidth)
 		}
 		charges = append(charges, e)
 	}
@@ -74,7 +83,7 @@ func (o *Outcome) Charges(age time.Duration) []Entry {
 
 // Issued names the code that an admitted Issue left in Redis.
 func (o *Outcome) Issued() (secret, nonce string) {
-	end := o.at + o.job.plan.width
+	end := o.report() + o.job.plan.width
 	first, _ := o.reply[end-2].([]byte)
 	second, _ := o.reply[end-1].([]byte)
 	return string(first), string(second)
@@ -92,6 +101,6 @@ const (
 
 // Verified returns the verdict of an admitted Verify.
 func (o *Outcome) Verified() (v Verdict, attemptsLeft int) {
-	end := o.at + o.job.plan.width
+	end := o.report() + o.job.plan.width
 	return Verdict(o.number(end - 2)), int(o.number(end - 1))
 }

@@ -14,14 +14,14 @@ type plan struct {
 	keys   []keyShape // one for each step, then the code's
 	json   []byte
 	weight int
-	width  int // of a job's answer
+	width  int // of a job's report, without any waits
 }
 
 // A step is an entry of a plan.
 type step struct {
 	Entry      // without its Subject
 	twin  bool // shares its key with a step that is charged for both
-	at    int  // where its reading begins in a job's answer
+	at    int  // where its reading begins in a job's report
 }
 
 type keyShape struct {

@@ -35,8 +35,9 @@ func link(modules ...string) *transport.Script[job] {
 // The shape of a reply, as batch.lua writes it.
 const (
 	headerWidth  = 1
-	readingWidth = 3
+	readingWidth = 2
 	stale        = int64(-1)
+	waits        = int64(-2)
 )
 
 // encode appends the keys of the jobs, and the one argument that batch.lua reads.
@@ -95,9 +96,12 @@ func split(reply []any, jobs []job, answers []transport.Answer) error {
 			}
 			at++
 		case int64:
-			if first == stale {
+			switch first {
+			case stale:
 				at++
-			} else {
+			case waits:
+				at += 1 + len(j.plan.steps) + j.plan.width
+			default:
 				at += j.plan.width
 			}
 		default:
