@@ -58,53 +58,6 @@ func (d *decision) ask(ctx context.Context, op ledger.Op, parts []part, code *le
 	return errors.New("limiter: a rule's Between keeps missing Redis's clock; its edges must not drift with now")
 }
 
-var ledgerKinds = map[kind]ledger.Kind{
-	window: ledger.Window, cooldown: ledger.Cooldown, between: ledger.Between, sliding: ledger.Sliding, bucket: ledger.Bucket,
-}
-
-// resolve asks each of the part's rules, appends an entry for each limit, and
-// starts its status. With onRedisTime, now came from Redis.
-func (p *part) resolve(ctx context.Context, entries []ledger.Entry, now time.Time, onRedisTime bool) ([]ledger.Entry, error) {
-	l := p.limiter
-	p.rules = p.rules[:0]
-	for i, rule := range l.policy {
-		limit, fixed := rule.(Limit)
-		var err error
-		if !fixed {
-			limit, err = rule.Limit(ctx, p.subject, now)
-		}
-		pinned := fixed && limit.kind == between
-		if err == nil {
-			limit, err = limit.at(now)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("limiter: rule %d of %q: %w", i+1, l.name, err)
-		}
-		if limit.kind == unlimited {
-			continue
-		}
-
-		e := ledger.Entry{Scope: l.scope, Subject: p.subject, Role: l.role, Cost: int64(p.cost), Limit: ledger.Limit{
-			Kind: ledgerKinds[limit.kind], N: limit.n, Rate: limit.rate, Span: limit.span, Start: limit.start, Shadow: limit.shadow,
-		}}
-		if limit.kind == cooldown {
-			e.Cost = 1
-		}
-		if limit.kind == between {
-			// A rule that has seen Redis's time and still names another span means it.
-			e.Early = pinned || onRedisTime && now.UnixMilli() < e.Start
-			e.Late = pinned || onRedisTime && now.UnixMilli() >= e.Start+e.Span
-			e.Provisional = !fixed && !onRedisTime
-		}
-		entries = append(entries, e)
-		p.rules = append(p.rules, Status{
-			Limiter: l.name, Rule: limit.label(), Limit: int(limit.n),
-			Period: time.Duration(limit.span) * time.Millisecond, Shadow: limit.shadow,
-		})
-	}
-	return entries, nil
-}
-
 // statuses visits the status of each entry, in the order that resolve made them.
 func statuses(parts []part) iter.Seq2[int, *Status] {
 	return func(yield func(int, *Status) bool) {

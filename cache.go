@@ -24,23 +24,23 @@ type refusal struct {
 	expires  time.Time
 }
 
-// recall returns the refusal for p, counted down to now, or else the zero
-// Result and the epoch to pass to remember.
-func (c *refusalCache) recall(p *part, now time.Time) (Result, uint64) {
+// recall sets res to the refusal for p, counted down to now, or else returns
+// the epoch to pass to remember.
+func (c *refusalCache) recall(p *part, now time.Time, res *Result) (found bool, epoch uint64) {
 	c.mu.RLock()
 	r, epoch := c.refusals[p.subject], c.epoch
 	c.mu.RUnlock()
 	if r == nil || r.cost != p.cost || !now.Before(r.expires) {
-		return Result{}, epoch
+		return false, epoch
 	}
 	passed := max(now.Sub(r.received), 0).Truncate(time.Millisecond)
-	res := r.result
+	*res = r.result
 	res.Rules = slices.Clone(res.Rules)
 	res.countDown(passed)
 	for i := range res.Rules {
 		res.Rules[i].countDown(passed)
 	}
-	return res, epoch
+	return true, epoch
 }
 
 func (s *Status) countDown(passed time.Duration) {
@@ -50,9 +50,9 @@ func (s *Status) countDown(passed time.Duration) {
 // remember keeps a refusal. It expires counting from when the call was made,
 // and counts down from when it came back, so that neither errs towards refusing
 // too long or retrying too soon.
-func (c *refusalCache) remember(p *part, res Result, asked time.Time, epoch uint64) {
-	res.Rules = slices.Clone(res.Rules)
-	r := &refusal{res, p.cost, time.Now(), asked.Add(min(res.RetryAfter-time.Millisecond, maxRefusalAge))}
+func (c *refusalCache) remember(p *part, res *Result, asked time.Time, epoch uint64) {
+	r := &refusal{*res, p.cost, time.Now(), asked.Add(min(res.RetryAfter-time.Millisecond, maxRefusalAge))}
+	r.result.Rules = slices.Clone(res.Rules)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if epoch != c.epoch {

@@ -86,7 +86,7 @@ func (c *Codes) Issue(ctx context.Context, t Target, also ...Request) (Code, err
 	if err == nil {
 		d.code = c.keys.draft(c.sends.scope, t)
 		d.code.TTL, d.code.Attempts = millis(c.ttl), c.attempts
-		res, err = d.decide(ctx)
+		err = d.decide(ctx, &res)
 	}
 	verdict := refusedOr(res, err)
 	if verdict == nil {
@@ -117,7 +117,7 @@ func (c *Codes) Verify(ctx context.Context, t Target, typed string, also ...Requ
 	}
 	if err == nil {
 		d.code = c.keys.guess(c.sends.scope, t, typed)
-		res, err = d.decide(ctx)
+		err = d.decide(ctx, &res)
 	}
 	verdict := refusedOr(res, err)
 	if verdict == nil {
@@ -137,7 +137,7 @@ func (c *Codes) Verify(ctx context.Context, t Target, typed string, also ...Requ
 func (c *Codes) Unlock(ctx context.Context, to string) error {
 	d, err := c.begin(ctx, ledger.Reset, &Target{To: to}, nil)
 	if err == nil {
-		_, err = d.decide(ctx)
+		err = d.decide(ctx, new(Result))
 	}
 	return c.finish(ctx, d, Result{}, err, err)
 }
@@ -174,9 +174,9 @@ func (c *Codes) finish(ctx context.Context, d *decision, res Result, err, verdic
 	}
 	for _, p := range d.parts {
 		if p.limiter.role == ledger.Plain {
-			p.notify(ctx, op, d.began, res, err)
+			p.notify(ctx, op, d.began, &res, err)
 		} else if p.limiter.role == ledger.Guess && ctx != nil {
-			c.sends.For(p.subject).notify(ctx, op, d.began, res, verdict)
+			c.sends.For(p.subject).notify(ctx, op, d.began, &res, verdict)
 		}
 	}
 	return verdict

@@ -28,7 +28,7 @@ type decision struct {
 	// Room for the usual decision, so that it is one allocation.
 	onePart    [1]part
 	oneOutcome [1]ledger.Outcome
-	twoRules   [2]Status
+	oneRule    [1]Status
 }
 
 // A part is a request in a decision.
@@ -39,18 +39,20 @@ type part struct {
 }
 
 // perform carries out every operation of a Limiter but Wait.
-func perform(ctx context.Context, op ledger.Op, reqs ...Request) (Result, error) {
+//
+// From here down a Result goes by pointer. With hundreds of callers their stacks
+// do not stay in the processor's cache, and each copy costs misses.
+func perform(ctx context.Context, op ledger.Op, res *Result, reqs ...Request) error {
 	d, err := begin(ctx, op, reqs)
-	var res Result
 	if err == nil {
-		res, err = d.decide(ctx)
+		err = d.decide(ctx, res)
 	}
-	res, err = d.finish(ctx, string(op), res, err)
+	err = d.finish(ctx, string(op), res, err)
 	if d.recalled {
 		*d = decision{}
 		spare.Put(d)
 	}
-	return res, err
+	return err
 }
 
 // spare holds decisions that the refusal cache answered, which no result refers to.
@@ -75,8 +77,8 @@ func begin(ctx context.Context, op ledger.Op, reqs []Request) (*decision, error)
 			first = err
 		}
 	}
-	if len(d.parts) > 0 {
-		d.parts[0].rules = d.twoRules[:0]
+	if len(d.parts) > 0 && len(d.parts[0].limiter.policy) == 1 {
+		d.parts[0].rules = d.oneRule[:0]
 	}
 	return d, first
 }
@@ -142,23 +144,18 @@ func (l *Limiter) clean(subject string) (string, error) {
 	return subject, nil
 }
 
-// decide gets the result, from the refusal cache or from Redis.
-func (d *decision) decide(ctx context.Context) (Result, error) {
-	if err := ctx.Err(); err != nil {
-		return Result{}, err
-	}
+// decide fills in a zero Result, from the refusal cache or from Redis.
+func (d *decision) decide(ctx context.Context, res *Result) error {
 	only := &d.parts[0]
-	if only.cost == 0 {
-		return Result{}, nil
+	if err := ctx.Err(); err != nil || only.cost == 0 {
+		return err
 	}
 	cache := &only.limiter.refusals
 	cached := d.op == ledger.Allow && len(d.parts) == 1 && cache.size > 0
 	var epoch uint64
 	if cached {
-		var res Result
-		if res, epoch = cache.recall(only, d.asked); res.RetryAfter > 0 {
-			d.recalled = true
-			return res, nil
+		if d.recalled, epoch = cache.recall(only, d.asked, res); d.recalled {
+			return nil
 		}
 	}
 
@@ -166,9 +163,8 @@ func (d *decision) decide(ctx context.Context) (Result, error) {
 	if errors.Is(err, ledger.ErrSpread) {
 		err = d.askEachShard(ctx)
 	}
-	var res Result
 	if err == nil && d.op.Decides() {
-		res = conclude(d.parts)
+		conclude(res, d.parts)
 	}
 	if res.Allowed && d.op == ledger.Allow {
 		res.charged = d
@@ -179,7 +175,7 @@ func (d *decision) decide(ctx context.Context) (Result, error) {
 	if cached && res.RetryAfter > 0 {
 		cache.remember(only, res, d.asked, epoch)
 	}
-	return res, err
+	return err
 }
 
 // record brings what the part's limiter remembers up to date with an operation.
@@ -206,21 +202,21 @@ func (d *decision) failsOpen(err error) bool {
 }
 
 // finish fails open if it should, and tells the observers.
-func (d *decision) finish(ctx context.Context, op string, res Result, err error) (Result, error) {
+func (d *decision) finish(ctx context.Context, op string, res *Result, err error) error {
 	if err != nil && d.failsOpen(err) {
-		res = Result{Allowed: true, Degraded: true}
+		*res = Result{Allowed: true, Degraded: true}
 	}
 	for i := range d.parts {
 		d.parts[i].notify(ctx, op, d.began, res, err)
 	}
 	if res.Degraded {
-		return res, nil
+		return nil
 	}
-	return res, err
+	return err
 }
 
-func (r Request) notify(ctx context.Context, op string, began time.Time, res Result, err error) {
+func (r Request) notify(ctx context.Context, op string, began time.Time, res *Result, err error) {
 	if l := r.limiter; l.observe != nil {
-		l.observe(ctx, Event{Limiter: l.name, Op: op, Subject: r.subject, Result: res, Err: err, Elapsed: time.Since(began)})
+		l.observe(ctx, Event{Limiter: l.name, Op: op, Subject: r.subject, Result: *res, Err: err, Elapsed: time.Since(began)})
 	}
 }

@@ -28,6 +28,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/limiter/limiter/internal/ledger"
 )
@@ -51,6 +52,7 @@ type Limiter struct {
 	pool   Pool
 	ledger *ledger.Ledger
 
+	rulings  [maxRules]atomic.Pointer[ruling] // the latest of each rule that is a Limit
 	refusals refusalCache
 	resets   resetLog
 	waiters  waitingRoom
@@ -87,15 +89,17 @@ func newLimiter(pool Pool, name string, policy Policy, opts []Option) (*Limiter,
 }
 
 // Allow is [Limiter.AllowN] with a cost of 1.
-func (l *Limiter) Allow(ctx context.Context, subject string) (Result, error) {
-	return l.AllowN(ctx, subject, 1)
+func (l *Limiter) Allow(ctx context.Context, subject string) (res Result, err error) {
+	err = perform(ctx, ledger.Allow, &res, l.For(subject))
+	return res, err
 }
 
 // AllowN charges n units, from 1 to 10^12, to every rule if they all have room
 // for them, and otherwise charges nothing. If n is more than an enforced rule
 // could ever admit, the error is [ErrNever].
-func (l *Limiter) AllowN(ctx context.Context, subject string, n int) (Result, error) {
-	return perform(ctx, ledger.Allow, l.For(subject).Cost(n))
+func (l *Limiter) AllowN(ctx context.Context, subject string, n int) (res Result, err error) {
+	err = perform(ctx, ledger.Allow, &res, l.For(subject).Cost(n))
+	return res, err
 }
 
 // Peek reports whether [Limiter.Allow] would admit the subject, and writes nothing.
@@ -103,8 +107,9 @@ func (l *Limiter) AllowN(ctx context.Context, subject string, n int) (Result, er
 // It is for display. "Peek, work, then charge" admits any number of parallel
 // callers. To count only failures, such as wrong passwords, call Allow, do the
 // work, and call [Result.Refund] on success.
-func (l *Limiter) Peek(ctx context.Context, subject string) (Result, error) {
-	return perform(ctx, ledger.Peek, l.For(subject))
+func (l *Limiter) Peek(ctx context.Context, subject string) (res Result, err error) {
+	err = perform(ctx, ledger.Peek, &res, l.For(subject))
+	return res, err
 }
 
 // Charge records a cost that is known only after the work. It never refuses:
@@ -114,14 +119,12 @@ func (l *Limiter) Peek(ctx context.Context, subject string) (Result, error) {
 // Debt stops at 10^12 units for a counter, at 100 years' refill for a [Bucket],
 // and at the newest 10,000 units for [Sliding].
 func (l *Limiter) Charge(ctx context.Context, subject string, n int) error {
-	_, err := perform(ctx, ledger.Charge, l.For(subject).Cost(n))
-	return err
+	return perform(ctx, ledger.Charge, new(Result), l.For(subject).Cost(n))
 }
 
 // Reset clears the subject's counters for the limits that apply now.
 func (l *Limiter) Reset(ctx context.Context, subject string) error {
-	_, err := perform(ctx, ledger.Reset, l.For(subject))
-	return err
+	return perform(ctx, ledger.Reset, new(Result), l.For(subject))
 }
 
 // A Request is one limiter's part in [AllowAll], [Codes.Issue] or
@@ -146,6 +149,7 @@ func (r Request) Cost(n int) Request { return Request{r.limiter, r.subject, n} }
 // On a Cluster or a [Sharded] pool it charges the requests in order, and
 // refunds them if a later one refuses. It may then briefly refuse too much,
 // but never admits too much. Put the request most likely to refuse first.
-func AllowAll(ctx context.Context, reqs ...Request) (Result, error) {
-	return perform(ctx, ledger.Allow, reqs...)
+func AllowAll(ctx context.Context, reqs ...Request) (res Result, err error) {
+	err = perform(ctx, ledger.Allow, &res, reqs...)
+	return res, err
 }

@@ -39,7 +39,7 @@ func (d *decision) refund(ctx context.Context, pauses ...ledger.Entry) error {
 	}
 	err := d.giveBack(ctx, charges)
 	for i := range d.parts {
-		d.parts[i].notify(ctx, string(ledger.Refund), began, Result{}, err)
+		d.parts[i].notify(ctx, string(ledger.Refund), began, new(Result), err)
 	}
 	return err
 }

@@ -33,9 +33,9 @@ type Status struct {
 	Shadow      bool
 }
 
-// conclude makes one result of the statuses of all the parts.
-func conclude(parts []part) Result {
-	res := Result{Allowed: true}
+// conclude fills in a zero Result from the statuses of all the parts.
+func conclude(res *Result, parts []part) {
+	res.Allowed = true
 	fewest := -1
 	for i := range parts {
 		p := &parts[i]
@@ -54,5 +54,4 @@ func conclude(parts []part) Result {
 			}
 		}
 	}
-	return res
 }

@@ -71,7 +71,9 @@ func (d *decision) askGroup(ctx context.Context, op ledger.Op, group []int, code
 	for i, index := range group {
 		d.parts[index].rules = parts[i].rules
 	}
-	return conclude(parts).Allowed, nil
+	var res Result
+	conclude(&res, parts)
+	return res.Allowed, nil
 }
 
 // rollBack refunds outcomes. A caller who gives up does not wait for it. If it

@@ -28,7 +28,8 @@ func (l *Limiter) WaitN(ctx context.Context, subject string, n int) (Result, err
 	if err == nil {
 		res, err = d.wait(ctx)
 	}
-	return d.finish(ctx, "wait", res, err)
+	err = d.finish(ctx, "wait", &res, err)
+	return res, err
 }
 
 // wait decides again and again, until the answer is not a refusal.
@@ -40,7 +41,8 @@ func (d *decision) wait(ctx context.Context) (res Result, err error) {
 	defer func() { room.leave(request, w, res.Remaining/request.cost) }()
 
 	for {
-		if res, err = d.decide(ctx); err != nil || res.Allowed {
+		res = Result{}
+		if err = d.decide(ctx, &res); err != nil || res.Allowed {
 			return res, err
 		}
 		opens := time.Now().Add(res.RetryAfter)

@@ -119,7 +119,7 @@ func (l *Ledger) Run(ctx context.Context, op Op, entries []Entry, code *Code) (O
 		}
 		answer := l.client.Do(ctx, j)
 		if answer.Err == nil {
-			return Outcome{job: j, reply: answer.Reply, at: answer.At, took: answer.RoundTrip}, nil
+			return Outcome{job: j, reply: answer.Reply, at: answer.At}, nil
 		}
 		if resent || !errors.Is(answer.Err, transport.ErrCrossSlot) {
 			return Outcome{}, answer.Err

@@ -1,17 +1,20 @@
 package ledger
 
-import "time"
+import (
+	"time"
+
+	"github.com/limiter/limiter/internal/transport"
+)
 
 // An Outcome is what Redis answered to one Run.
 type Outcome struct {
 	job   job
-	reply []any
+	reply *transport.Reply
 	at    int
-	took  time.Duration
 }
 
 func (o *Outcome) number(i int) int64 {
-	n, _ := o.reply[i].(int64)
+	n, _ := o.reply.Cells[i].(int64)
 	return n
 }
 
@@ -68,7 +71,7 @@ func (o *Outcome) Charges(age time.Duration) []Entry {
 		e := s.Entry
 		e.Subject = o.job.subject(o.job.plan.keys[i].subject)
 		e.Rate, e.Early, e.Late = 0, true, true
-		slack := o.took.Milliseconds() + 1
+		slack := o.reply.RoundTrip.Milliseconds() + 1
 		e.receipt = &receipt{
 			At: o.Now(), Life: reading.Refill.Milliseconds(),
 			Slack: slack, Age: max(slack, (age + inTransit).Milliseconds()),
@@ -84,8 +87,8 @@ func (o *Outcome) Charges(age time.Duration) []Entry {
 // Issued names the code that an admitted Issue left in Redis.
 func (o *Outcome) Issued() (secret, nonce string) {
 	end := o.report() + o.job.plan.width
-	first, _ := o.reply[end-2].([]byte)
-	second, _ := o.reply[end-1].([]byte)
+	first, _ := o.reply.Cells[end-2].([]byte)
+	second, _ := o.reply.Cells[end-1].([]byte)
 	return string(first), string(second)
 }
 

@@ -81,13 +81,13 @@ func encode(args []any, jobs []job) []any {
 var errMalformed = errors.New("the script's reply is malformed")
 
 // split finds where each job's answer begins.
-func split(reply []any, jobs []job, answers []transport.Answer) error {
-	at := headerWidth
+func split(shared *transport.Reply, jobs []job, answers []transport.Answer) error {
+	reply, at := shared.Cells, headerWidth
 	for i, j := range jobs {
 		if at >= len(reply) {
 			return errMalformed
 		}
-		answers[i] = transport.Answer{Reply: reply, At: at}
+		answers[i] = transport.Answer{Reply: shared, At: at}
 		switch first := reply[at].(type) {
 		case []byte:
 			answers[i].Err = redis.Error(first)

@@ -26,15 +26,20 @@ type Script[J Job] struct {
 	// Encode appends the key count, the keys and the arguments for jobs.
 	Encode func(args []any, jobs []J) []any
 	// Split finds each job's answer in the reply.
-	Split func(reply []any, jobs []J, answers []Answer) error
+	Split func(reply *Reply, jobs []J, answers []Answer) error
+}
+
+// A Reply is that of one script call. All its jobs share it, and only read it.
+type Reply struct {
+	Cells     []any
+	RoundTrip time.Duration // the script ran within it
 }
 
 // An Answer is one job's place in a reply, or the reason it has none.
 type Answer struct {
-	Reply     []any // shared by the whole batch: read only
-	At        int
-	RoundTrip time.Duration // the script ran within it
-	Err       error
+	Reply *Reply
+	At    int
+	Err   error
 }
 
 // A Client runs the jobs of one script on one pool. It is safe for concurrent
@@ -47,6 +52,7 @@ type Client[J Job] struct {
 	only    *line[J] // when there is no router
 	lines   sync.Map // node address to *line[J], when there is one
 	calls   sync.Pool
+	batches sync.Pool
 }
 
 // New returns a client that gives each job the timeout. It does no I/O.
@@ -88,7 +94,7 @@ func (c *Client[J]) Do(ctx context.Context, job J) Answer {
 			node = c.router.Owner(job.Key())
 		}
 		line := c.line(node)
-		answer := line.do(ctx, now, try)
+		answer := line.do(ctx, now, &try)
 		err := answer.Err
 		if err == nil {
 			return answer

@@ -15,7 +15,9 @@ const (
 	// and refilled. More would only make the batches smaller.
 	inFlight = 2
 	// maxWeight holds Redis for about a millisecond.
-	maxWeight = 128
+	maxWeight = 192
+	// With fewer than shortQueue calls waiting, a lane pauses to let more come.
+	shortQueue = 64
 	// maxStuck bounds the goroutines lost to a Dial or Do that ignores deadlines.
 	maxStuck = 32
 	// minWait keeps callers who are about to leave from costing a connection.
@@ -124,15 +126,14 @@ func (l *line[J]) missed(own *lane[J], err error, deadline time.Time) time.Durat
 	return 0
 }
 
-// take moves a batch from the queue to the lane.
-func (l *line[J]) take(lane *lane[J]) (calls []*call[J], deadline time.Time) {
+// take moves calls from the queue to the lane, and appends them to the empty slice.
+func (l *line[J]) take(lane *lane[J], calls []*call[J]) (_ []*call[J], deadline time.Time) {
 	now := time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if lane.crowded {
 		lane.crowded, l.heard = false, now
 	}
-	calls = make([]*call[J], 0, min(len(l.queue), maxWeight))
 	flooded := len(l.queue) > maxWeight
 	var wanted time.Time
 	var taken, weight int
@@ -164,12 +165,14 @@ func (l *line[J]) take(lane *lane[J]) (calls []*call[J], deadline time.Time) {
 
 // carry sends one batch on conn and answers its callers.
 func (l *line[J]) carry(ctx context.Context, lane *lane[J], pool Pool, conn redis.Conn) {
-	calls, deadline := l.take(lane)
+	b := l.client.newBatch()
+	calls, deadline := l.take(lane, b.calls)
 	if len(calls) == 0 {
 		_ = conn.Close()
 		return
 	}
-	answers, err := l.client.send(conn, deadline, calls)
+	b.calls = calls
+	answers, err := l.client.send(conn, deadline, b)
 	serving, replica := err == nil, false
 	for i := range answers {
 		if answers[i].Err != nil {
@@ -199,17 +202,22 @@ func (l *line[J]) carry(ctx context.Context, lane *lane[J], pool Pool, conn redi
 	case err != nil:
 		l.doubt = true
 	}
-	rests := len(l.queue) < maxWeight/2
+	rests := len(l.queue) < shortQueue
 	lane.calls, lane.resting = nil, rests
 	l.mu.Unlock()
 
 	for i, c := range calls {
 		if err != nil {
 			c.finish(Answer{Err: cannotReach(err)}, true)
-		} else {
-			answers[i].RoundTrip = roundTrip
-			c.finish(answers[i], true)
+			continue
 		}
+		if r := answers[i].Reply; r != nil && r.RoundTrip == 0 {
+			r.RoundTrip = max(roundTrip, 1)
+		}
+		c.finish(answers[i], true)
+	}
+	if err == nil { // a connection that failed may still be reading the arguments
+		l.client.recycle(b)
 	}
 	if rests {
 		runtime.Gosched() // those just answered may ask again, and fill the next batch

@@ -60,12 +60,12 @@ type line[J Job] struct {
 }
 
 // do queues an attempt and waits for its answer.
-func (l *line[J]) do(ctx context.Context, now time.Time, try attempt[J]) Answer {
+func (l *line[J]) do(ctx context.Context, now time.Time, try *attempt[J]) Answer {
 	c, ok := l.client.calls.Get().(*call[J])
 	if !ok {
 		c = &call[J]{done: make(chan bool, 1)}
 	}
-	c.attempt, c.ctx, c.queued, c.leaves = try, ctx, now, time.Time{}
+	c.attempt, c.ctx, c.queued, c.leaves = *try, ctx, now, time.Time{}
 	c.over.Store(false)
 	wanted := try.deadline
 	if own, ok := ctx.Deadline(); ok && own.Before(wanted) {

@@ -7,20 +7,45 @@ import (
 	"github.com/gomodule/redigo/redis"
 )
 
-// send makes one round trip for calls: one script call or, when sharded, a
-// pipeline of one each. An error means that any of them may have run.
-func (c *Client[J]) send(conn redis.Conn, deadline time.Time, calls []*call[J]) ([]Answer, error) {
-	jobs := make([]J, len(calls))
+// A batch is the calls of one round trip, and room to work on them.
+type batch[J Job] struct {
+	calls   []*call[J]
+	jobs    []J
+	answers []Answer
+	args    []any
+}
+
+func (c *Client[J]) newBatch() *batch[J] {
+	if b, ok := c.batches.Get().(*batch[J]); ok {
+		return b
+	}
+	return new(batch[J])
+}
+
+func (c *Client[J]) recycle(b *batch[J]) {
+	*b = batch[J]{emptied(b.calls), emptied(b.jobs), emptied(b.answers), emptied(b.args)}
+	c.batches.Put(b)
+}
+
+func emptied[T any](s []T) []T {
+	clear(s)
+	return s[:0]
+}
+
+// send makes the round trip: one script call or, when sharded, a pipeline of
+// one for each job. An error means that any of them may have run.
+func (c *Client[J]) send(conn redis.Conn, deadline time.Time, b *batch[J]) ([]Answer, error) {
 	load := false
-	for i, call := range calls {
-		jobs[i] = call.job
+	for _, call := range b.calls {
+		b.jobs, b.answers = append(b.jobs, call.job), append(b.answers, Answer{})
 		load = load || call.load
 	}
-	answers := make([]Answer, len(calls))
+	calls, jobs, answers := b.calls, b.jobs, b.answers
 
 	if !c.Sharded() || len(calls) == 1 && !calls[0].asking {
-		command, args := c.command(jobs, load)
-		reply, err := do(conn, deadline, command, args...)
+		var command string
+		command, b.args = c.command(b.args, jobs, load)
+		reply, err := do(conn, deadline, command, b.args...)
 		if err != nil && !isReply(err) {
 			return nil, err
 		}
@@ -36,7 +61,7 @@ func (c *Client[J]) send(conn redis.Conn, deadline time.Time, calls []*call[J]) 
 				return nil, err
 			}
 		}
-		command, args := c.command(jobs[i:i+1], call.load)
+		command, args := c.command(make([]any, 0, 6), jobs[i:i+1], call.load)
 		if err := conn.Send(command, args...); err != nil {
 			return nil, err
 		}
@@ -58,21 +83,19 @@ func (c *Client[J]) send(conn redis.Conn, deadline time.Time, calls []*call[J]) 
 	return answers, nil
 }
 
-func (c *Client[J]) command(jobs []J, load bool) (string, []any) {
-	args := make([]any, 1, 3+2*len(jobs))
+// command appends the arguments of a script call to args.
+func (c *Client[J]) command(args []any, jobs []J, load bool) (string, []any) {
 	if load {
-		args[0] = c.script.Source
-		return "EVAL", c.script.Encode(args, jobs)
+		return "EVAL", c.script.Encode(append(args, c.script.Source), jobs)
 	}
-	args[0] = c.script.Hash
-	return "EVALSHA", c.script.Encode(args, jobs)
+	return "EVALSHA", c.script.Encode(append(args, c.script.Hash), jobs)
 }
 
 // split shares one script call's reply, or its error, among its jobs.
 func (c *Client[J]) split(reply any, err error, jobs []J, answers []Answer) {
 	cells, err := redis.Values(reply, err)
 	if err == nil {
-		err = c.script.Split(cells, jobs, answers)
+		err = c.script.Split(&Reply{Cells: cells}, jobs, answers)
 	}
 	if err != nil {
 		for i := range answers {
