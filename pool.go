@@ -25,7 +25,8 @@ type Pool interface {
 //
 // The pool opens up to 128 connections, waits when they are all in use, and
 // checks one that has been idle for a second. Its connect, read and write
-// timeouts are 5 seconds, unless opts set others.
+// timeouts are 5 seconds, unless opts set others. With no opts, and its
+// functions left as they are, it is the quickest pool for a lone caller.
 func NewPool(url string, opts ...redis.DialOption) (*redis.Pool, error) {
 	u, err := transport.ParseURL(url, transport.RedisPort)
 	if err != nil {

@@ -66,6 +66,7 @@ func TestASilentServerIsLeftAndFoundAgain(t *testing.T) {
 	withEachPool(t, func(t *testing.T, _ *redistest.Server, p *proxy, pool *redis.Pool) {
 		l := build(t, pool, "sms", hourly, limiter.WithTimeout(500*time.Millisecond), limiter.WithFailOpen())
 		fillIdle(t, pool)
+		require.Zero(t, used(t, l, "alice"))
 		p.silent.Store(true)
 
 		brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)

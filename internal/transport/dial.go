@@ -42,6 +42,10 @@ func ParseURL(raw, port string) (*url.URL, error) {
 
 // Opener returns a function that makes a pool for u, with addr as its host.
 func Opener(u *url.URL, opts []redis.DialOption) func(addr string) *redis.Pool {
+	check := checkIdle
+	if len(opts) == 0 { // an option may bring a net.Conn that closing does not interrupt
+		check = lendIdle
+	}
 	const timeout = 5 * time.Second
 	// Clipped, because redigo appends to it in concurrent dials.
 	opts = slices.Clip(append([]redis.DialOption{
@@ -49,17 +53,26 @@ func Opener(u *url.URL, opts []redis.DialOption) func(addr string) *redis.Pool {
 		redis.DialReadTimeout(timeout), redis.DialWriteTimeout(timeout),
 	}, opts...))
 	return func(addr string) *redis.Pool {
-		target := (&url.URL{Scheme: u.Scheme, User: u.User, Host: addr, Path: u.Path}).String()
+		d := &dialer{(&url.URL{Scheme: u.Scheme, User: u.User, Host: addr, Path: u.Path}).String(), opts}
 		return &redis.Pool{
 			MaxActive: 128, MaxIdle: 32, Wait: true, IdleTimeout: 4 * time.Minute,
-			DialContext: func(ctx context.Context) (redis.Conn, error) {
-				conn, err := redis.DialURLContext(ctx, target, opts...)
-				if errors.As(err, new(*url.Error)) { // it would quote the password
-					err = errors.New("the server's address is malformed")
-				}
-				return conn, err
-			},
-			TestOnBorrowContext: checkIdle,
+			DialContext: d.dial, TestOnBorrowContext: check,
 		}
 	}
+}
+
+type dialer struct {
+	url  string
+	opts []redis.DialOption
+}
+
+func (d *dialer) dial(ctx context.Context) (redis.Conn, error) {
+	if _, ok := ctx.(*loan); ok {
+		return nil, errNotReady
+	}
+	conn, err := redis.DialURLContext(ctx, d.url, d.opts...)
+	if errors.As(err, new(*url.Error)) { // it would quote the password
+		err = errors.New("the server's address is malformed")
+	}
+	return conn, err
 }

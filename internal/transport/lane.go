@@ -38,11 +38,23 @@ type lane[J Job] struct {
 func (l *line[J]) launch(now time.Time) {
 	resting := func(lane *lane[J]) bool { return lane.resting }
 	if len(l.queue) > 0 && l.active < inFlight && len(l.lanes) < maxStuck && !slices.ContainsFunc(l.lanes, resting) {
-		lane := &lane[J]{since: now}
-		l.lanes = append(l.lanes, lane)
-		l.active++
-		go l.run(lane)
+		go l.run(l.open(now))
 	}
+}
+
+// open adds a lane. It needs l.mu.
+func (l *line[J]) open(now time.Time) *lane[J] {
+	lane := &lane[J]{since: now}
+	l.lanes = append(l.lanes, lane)
+	l.active++
+	return lane
+}
+
+// retire removes a lane, and has another take over the queue. It needs l.mu.
+func (l *line[J]) retire(own *lane[J], now time.Time) {
+	l.writeOff(own)
+	l.lanes = slices.DeleteFunc(l.lanes, func(lane *lane[J]) bool { return lane == own })
+	l.launch(now)
 }
 
 // writeOff frees the place of a lane that may never return. It needs l.mu.
@@ -93,9 +105,7 @@ func (l *line[J]) next(own *lane[J], pool Pool) (deadline time.Time, check, ok b
 		l.queue[0], l.queue = nil, l.queue[1:]
 	}
 	if len(l.queue) == 0 || own.writtenOff {
-		l.writeOff(own)
-		l.lanes = slices.DeleteFunc(l.lanes, func(lane *lane[J]) bool { return lane == own })
-		l.launch(now)
+		l.retire(own, now)
 		return deadline, false, false
 	}
 	own.since, own.crowded = now, full(pool)
@@ -163,7 +173,7 @@ func (l *line[J]) take(lane *lane[J], calls []*call[J]) (_ []*call[J], deadline 
 	return calls, l.patience(now, wanted)
 }
 
-// carry sends one batch on conn and answers its callers.
+// carry sends the next batch on conn.
 func (l *line[J]) carry(ctx context.Context, lane *lane[J], pool Pool, conn redis.Conn) {
 	b := l.client.newBatch()
 	calls, deadline := l.take(lane, b.calls)
@@ -172,6 +182,15 @@ func (l *line[J]) carry(ctx context.Context, lane *lane[J], pool Pool, conn redi
 		return
 	}
 	b.calls = calls
+	if rests := l.exchange(ctx, lane, pool, conn, b, deadline); rests {
+		runtime.Gosched() // those just answered may ask again, and fill the next batch
+	}
+}
+
+// exchange sends a batch, closes conn and answers the callers. It reports
+// whether the queue is short.
+func (l *line[J]) exchange(ctx context.Context, lane *lane[J], pool Pool, conn redis.Conn, b *batch[J], deadline time.Time) (rests bool) {
+	calls := b.calls
 	answers, err := l.client.send(conn, deadline, b)
 	serving, replica := err == nil, false
 	for i := range answers {
@@ -202,7 +221,7 @@ func (l *line[J]) carry(ctx context.Context, lane *lane[J], pool Pool, conn redi
 	case err != nil:
 		l.doubt = true
 	}
-	rests := len(l.queue) < shortQueue
+	rests = len(l.queue) < shortQueue
 	lane.calls, lane.resting = nil, rests
 	l.mu.Unlock()
 
@@ -219,7 +238,5 @@ func (l *line[J]) carry(ctx context.Context, lane *lane[J], pool Pool, conn redi
 	if err == nil { // a connection that failed may still be reading the arguments
 		l.client.recycle(b)
 	}
-	if rests {
-		runtime.Gosched() // those just answered may ask again, and fill the next batch
-	}
+	return rests
 }

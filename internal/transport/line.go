@@ -37,8 +37,8 @@ func (c *call[J]) finish(answer Answer, reusable bool) {
 
 func (c *call[J]) gone() bool { return c.over.Load() || c.ctx.Err() != nil }
 
-// A line is the queue for one server. Callers never touch the network: lanes
-// do, so that a caller can leave whatever the pool or the server is doing.
+// A line is the queue for one server. Lanes touch the network, so that a caller
+// can leave whatever the pool or the server is doing. The exception is in alone.go.
 type line[J Job] struct {
 	client *Client[J]
 	pool   func() Pool
@@ -77,12 +77,14 @@ func (l *line[J]) do(ctx context.Context, now time.Time, try *attempt[J]) Answer
 		l.mu.Unlock()
 		return Answer{Err: err}
 	}
-	if len(l.queue) == 0 || wanted.After(l.wanted) {
-		l.wanted = wanted
+	if !l.carryAlone(now, c) {
+		if len(l.queue) == 0 || wanted.After(l.wanted) {
+			l.wanted = wanted
+		}
+		l.queue = append(l.queue, c)
+		l.arm(try.deadline)
+		l.launch(now)
 	}
-	l.queue = append(l.queue, c)
-	l.arm(try.deadline)
-	l.launch(now)
 	l.mu.Unlock()
 
 	select {

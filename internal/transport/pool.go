@@ -51,11 +51,12 @@ func Proxy(pool Pool) Pool {
 // full reports whether pool is known to have no connection to give.
 func full(pool Pool) bool {
 	p, ok := pool.(*redis.Pool)
-	if !ok || p.MaxActive <= 0 {
-		return false
-	}
+	return ok && p.MaxActive > 0 && inUse(p) >= p.MaxActive
+}
+
+func inUse(p *redis.Pool) int {
 	stats := p.Stats()
-	return stats.ActiveCount-stats.IdleCount >= p.MaxActive
+	return stats.ActiveCount - stats.IdleCount
 }
 
 // checksHealth reports whether pool tests its idle connections itself.
