@@ -28,12 +28,13 @@ type decider func(ctx context.Context, subject string) (bool, error)
 
 // A contender is a way of deciding. It opens what it needs in a scope.
 type contender struct {
-	name string
-	open func(s *scope, addr string) decider
+	name  string
+	open  func(s *scope, addr string) decider
+	fewer int // if set, it has this many times fewer subjects than the others
 }
 
 func ours(name string, policy limiter.Policy, opts ...limiter.Option) contender {
-	return contender{name, func(s *scope, addr string) decider {
+	return contender{name: name, open: func(s *scope, addr string) decider {
 		pool := must(limiter.NewPool("redis://" + addr))
 		s.Cleanup(func() { _ = pool.Close() })
 		l := must(limiter.New(pool, "api", policy, opts...))
@@ -63,7 +64,7 @@ func mode(pipelined bool) string {
 
 // ululeLimiter makes one call for each period, in turn, as its users must.
 func ululeLimiter(name string, pipelined bool, periods ...time.Duration) contender {
-	return contender{name + mode(pipelined), func(s *scope, addr string) decider {
+	return contender{name: name + mode(pipelined), open: func(s *scope, addr string) decider {
 		client := goRedis(s, addr, pipelined)
 		var limiters []*ulule.Limiter
 		for i, period := range periods {
@@ -82,7 +83,7 @@ func ululeLimiter(name string, pipelined bool, periods ...time.Duration) contend
 }
 
 func redisRate(pipelined bool) contender {
-	return contender{"redis_rate" + mode(pipelined), func(s *scope, addr string) decider {
+	return contender{name: "redis_rate" + mode(pipelined), open: func(s *scope, addr string) decider {
 		l := redis_rate.NewLimiter(goRedis(s, addr, pipelined))
 		return func(ctx context.Context, subject string) (bool, error) {
 			res, err := l.Allow(ctx, subject, redis_rate.Limit{Rate: plenty, Burst: plenty, Period: year})
@@ -97,7 +98,7 @@ func redigoPool(s *scope, addr string) *redis.Pool {
 	return pool
 }
 
-var throttledLimiter = contender{"throttled", func(s *scope, addr string) decider {
+var throttledLimiter = contender{name: "throttled", open: func(s *scope, addr string) decider {
 	store := must(redigostore.NewCtx(redigoPool(s, addr), "throttled:", 0))
 	l := must(throttled.NewGCRARateLimiterCtx(store, throttled.RateQuota{MaxRate: throttled.PerDuration(plenty, year), MaxBurst: plenty}))
 	return func(ctx context.Context, subject string) (bool, error) {
@@ -106,7 +107,7 @@ var throttledLimiter = contender{"throttled", func(s *scope, addr string) decide
 	}
 }}
 
-var handWritten = contender{"SET NX, then INCR", func(s *scope, addr string) decider {
+var handWritten = contender{name: "SET NX, then INCR", open: func(s *scope, addr string) decider {
 	pool := redigoPool(s, addr)
 	return func(ctx context.Context, subject string) (bool, error) {
 		conn, err := pool.GetContext(ctx)
@@ -122,7 +123,7 @@ var handWritten = contender{"SET NX, then INCR", func(s *scope, addr string) dec
 	}
 }}
 
-var bareIncr = contender{"bare INCR on rueidis (no limiter)", func(s *scope, addr string) decider {
+var bareIncr = contender{name: "bare INCR on rueidis (no limiter)", open: func(s *scope, addr string) decider {
 	client := must(rueidis.NewClient(rueidis.ClientOption{
 		InitAddress: []string{addr}, DisableCache: true, AlwaysPipelining: true, PipelineMultiplex: -1,
 	}))

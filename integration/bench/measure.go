@@ -21,16 +21,22 @@ type load struct {
 	refused  bool // whether calls are to be refused, or admitted
 }
 
-// A runner is a contender that is open and has seen every subject.
+// A runner is a contender that is open, on a server of its own, and has seen every subject.
 type runner struct {
 	load
-	name   string
-	decide decider
-	places []int // where each caller is among the subjects
+	name    string
+	server  *redistest.Server
+	clients scope
+	decide  decider
+	places  []int // where each caller is among the subjects
 }
 
-func (l load) start(s *scope, server *redistest.Server, c contender) *runner {
-	r := &runner{l, c.name, c.open(s, server.Addr), make([]int, l.callers)}
+func (l load) start(s *scope, c contender) *runner {
+	l.subjects = l.subjects[:len(l.subjects)/max(c.fewer, 1)]
+	r := &runner{load: l, name: c.name, server: redistest.Start(s), places: make([]int, l.callers)}
+	s.Cleanup(r.clients.close)
+	r.server.Do("FLUSHALL", "SYNC") // a command's first use takes memory, which close must not count
+	r.decide = c.open(&r.clients, r.server.Addr)
 	for caller := range r.places {
 		r.places[caller] = caller * len(l.subjects) / l.callers
 	}
@@ -89,10 +95,10 @@ type sample struct {
 	scripts  float64 // script calls a second
 }
 
-func (r *runner) turn(server *redistest.Server, duration time.Duration) sample {
-	before, began := readTotals(server), time.Now()
+func (r *runner) turn(duration time.Duration) sample {
+	before, began := readTotals(r.server), time.Now()
 	n, latencies := r.drive(func() { time.Sleep(duration) })
-	ended, after := time.Now(), readTotals(server)
+	ended, after := time.Now(), readTotals(r.server)
 	elapsed := ended.Sub(began).Seconds()
 	return sample{
 		rate: n / elapsed, p50: quantile(latencies, 0.5), p99: quantile(latencies, 0.99),
@@ -130,33 +136,21 @@ func info(server *redistest.Server, section string, fields ...string) (sum float
 	return sum
 }
 
-// A footprint is the memory that a contender takes, alone.
-type footprint struct {
-	redisBytes float64 // for each subject
-	clientMB   float64 // live heap and stacks, under load
-}
-
-func (l load) footprint(server *redistest.Server, c contender, duration time.Duration) (f footprint) {
-	liveMB := func() float64 {
-		runtime.GC()
-		var mem runtime.MemStats
-		runtime.ReadMemStats(&mem)
-		return float64(mem.HeapAlloc+mem.StackInuse) / 1e6
-	}
-	server.Do("FLUSHALL", "SYNC")
-	liveMB() // the first of two collections empties each sync.Pool
-	s, idle := &scope{}, liveMB()
-	l.start(s, server, c).drive(func() {
-		time.Sleep(duration)
-		f.clientMB = liveMB() - idle
-	})
-
+// close ends the runner, and returns Redis's memory for each subject.
+func (r *runner) close() (bytes float64) {
 	// The clients go first, since their buffers count as used memory.
-	for s.close(); info(server, "clients", "connected_clients:") > 1; {
+	for r.clients.close(); info(r.server, "clients", "connected_clients:") > 1; {
 		time.Sleep(time.Millisecond)
 	}
-	full := info(server, "memory", "used_memory:")
-	server.Do("FLUSHALL", "SYNC")
-	f.redisBytes = (full - info(server, "memory", "used_memory:")) / float64(len(l.subjects))
-	return f
+	full := info(r.server, "memory", "used_memory:")
+	r.server.Do("FLUSHALL", "SYNC")
+	return (full - info(r.server, "memory", "used_memory:")) / float64(len(r.subjects))
+}
+
+// liveMB returns this process's live heap and stacks.
+func liveMB() float64 {
+	runtime.GC()
+	var mem runtime.MemStats
+	runtime.ReadMemStats(&mem)
+	return float64(mem.HeapAlloc+mem.StackInuse) / 1e6
 }
