@@ -385,6 +385,17 @@ func TestAShadowReportsAndNeverRefuses(t *testing.T) {
 	})
 }
 
+func TestAShadowBucketReportsTheDebtThatWasStored(t *testing.T) {
+	onBoth(t, noon, func(t *testing.T, s store) {
+		// They share a counter at the lower rate, whose debt stops at 100 years.
+		wide, slow := Bucket(1e12, minute, 1e12).Shadow(), Bucket(1, minute, 1).Shadow()
+		res, err := build(t, s.Pool(), "test", Policy{hidden(wide), hidden(slow)}).AllowN(ctx, "alice", 1e12)
+		require.NoError(t, err)
+		assert.Equal(t, int(1e12)-100*365*24*60, res.Rules[0].Remaining)
+		assert.Equal(t, minute, res.Rules[0].RefillAfter)
+	})
+}
+
 func TestUnlimitedNeedsNoRedis(t *testing.T) {
 	res := allow(t, build(t, noRedis(t), "test", Policy{Unlimited()}), "alice")
 	assert.True(t, res.Allowed)

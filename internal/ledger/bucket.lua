@@ -27,6 +27,12 @@ local function muldiv(a, b, c, d)
   return whole + (part - rest) / d, rest
 end
 
+-- units returns the debt in units, counting one that is partly refilled.
+local function units(limit)
+  local used, begun = muldiv(limit.ms, limit.rate, limit.rest, limit.span)
+  return begun > 0 and used + 1 or used
+end
+
 local function full(limit, k, at)
   limit.at, limit.ms, limit.rest, limit.mark, limit.tail = at, 0, 0, input[1] + k, false
   return 0
@@ -65,8 +71,7 @@ function bucket.load(limit, k)
     return full(limit, k, at)
   end
   limit.at, limit.ms, limit.rest, limit.mark, limit.tail, limit.life = at, ms, rest, mark + 0, tail, ends - at
-  local used, begun = muldiv(ms, limit.rate, rest, limit.span)
-  return begun > 0 and used + 1 or used
+  return units(limit)
 end
 
 function bucket.drain(limit, level)
@@ -99,7 +104,7 @@ end
 
 function bucket.add(limit)
   owe(limit, 1)
-  return limit.used + limit.cost
+  return limit.ms < MAX_REFILL and limit.used + limit.cost or units(limit)
 end
 
 function bucket.remove(limit)
