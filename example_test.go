@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net/mail"
+	"strings"
 	"time"
 
 	"github.com/limiter/limiter"
@@ -44,6 +46,24 @@ func Example() {
 	// sent; left today: 9
 	// refused by cooldown for 15s
 	// sent; left today: 8
+}
+
+func ExampleNew() {
+	ctx, shanghai := context.Background(), must(time.LoadLocation("Asia/Shanghai"))
+	server := must(embedded.StartAt(thursday))
+	defer server.Close()
+	pool := server.Pool()
+
+	sms, err := limiter.New(pool, "sms", limiter.Policy{ // any redigo pool, or limiter.NewPool(url)
+		limiter.Daily(10, shanghai),
+		limiter.Cooldown(time.Minute),
+	})
+	if err != nil {
+		panic(err)
+	}
+	res, err := sms.Allow(ctx, "+8613512345678")
+	fmt.Println(res.Allowed, res.Rule, res.RetryAfter, err) // send only if Allowed
+	// Output: true cooldown 0s <nil>
 }
 
 func ExampleAllowAll() {
@@ -226,6 +246,31 @@ func ExampleLimit_Shadow() {
 	// Output:
 	// allowed: true - the trial would refuse: false
 	// allowed: true - the trial would refuse: true
+}
+
+// Rules for e-mail recipients, and a secret in mid-rotation.
+func ExampleNewCodes() {
+	ctx := context.Background()
+	server := must(embedded.StartAt(thursday))
+	defer server.Close()
+	newSecret, oldSecret := []byte(rand.Text()+rand.Text()), []byte(rand.Text()+rand.Text())
+
+	email := func(typed string) (string, error) {
+		address, err := mail.ParseAddress(typed)
+		if err != nil {
+			return "", errors.New("not an e-mail address") // err may quote it
+		}
+		return strings.ToLower(address.Address), nil
+	}
+	codes := must(limiter.NewCodes(server.Pool(), "reset", limiter.CodesConfig{
+		Secrets: [][]byte{newSecret, oldSecret},
+		Length:  8,
+		TTL:     15 * time.Minute,
+	}, limiter.WithNormalizer(email)))
+
+	code := must(codes.Issue(ctx, limiter.Target{To: " Ada@Example.com"}))
+	fmt.Println(code.To, len(code.Digits()), code.ExpiresIn)
+	// Output: ada@example.com 8 15m0s
 }
 
 func ExampleCodes() {

@@ -1,0 +1,44 @@
+package limiter_test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func readAll(t *testing.T, patterns ...string) map[string]string {
+	texts := map[string]string{}
+	for _, pattern := range patterns {
+		names, _ := filepath.Glob(pattern)
+		require.NotEmpty(t, names, pattern)
+		for _, name := range names {
+			text, err := os.ReadFile(name)
+			require.NoError(t, err)
+			texts[name] = string(text)
+		}
+	}
+	return texts
+}
+
+// Each block of Go in the manual is a quotation from an example that "go test ./..." compiles.
+func TestTheManualsCodeIsCompiled(t *testing.T) {
+	comment := regexp.MustCompile(`(?m)(^|\s)//.*`)
+	bare := func(code string) string { return strings.Join(strings.Fields(comment.ReplaceAllString(code, "")), " ") }
+	var compiled string
+	for _, source := range readAll(t, "example*_test.go", "*/example_test.go", "examples/*/*.go") {
+		compiled += bare(source)
+	}
+	blocks := 0
+	for name, page := range readAll(t, "README*.md", "docs/*.md") {
+		for _, block := range regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(page, -1) {
+			assert.True(t, strings.Contains(compiled, bare(block[1])), "%s has code that no example has:\n%s", name, block[1])
+			blocks++
+		}
+	}
+	assert.Positive(t, blocks)
+}
