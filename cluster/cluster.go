@@ -23,8 +23,9 @@ import (
 // A Pool is a [limiter.Pool] for a Cluster. It follows slot migrations and
 // failovers, is safe for concurrent use, and runs nothing while idle.
 //
-// Limiters find the Cluster's layout through the Pool itself, so a wrapper must
-// embed the *Pool, and not just call its GetContext.
+// Limiters find the Cluster's layout through the Pool itself, so a wrapper
+// should embed the *Pool. Through GetContext alone they are much slower, and
+// slow to leave a master that hangs.
 type Pool struct {
 	sharding
 	router *router
@@ -72,15 +73,17 @@ func NewPool(urls []string, opts ...redis.DialOption) (*Pool, error) {
 
 var _ limiter.Pool = (*Pool)(nil)
 
-// GetContext returns a connection for commands of your own. It offers only Do,
-// which takes the first argument for the key and follows redirections.
+// GetContext returns a connection for commands of your own. It takes each
+// one's first argument for the key, and follows redirections. It is not for
+// transactions or subscriptions.
 func (p *Pool) GetContext(ctx context.Context) (redis.Conn, error) {
 	conn := p.direct.Get()
 	if err := errors.Join(ctx.Err(), conn.Err()); err != nil {
 		return nil, err
 	}
 	const attempts, pause = 8, 20 * time.Millisecond
-	return redisc.RetryConn(conn, attempts, pause)
+	following, err := redisc.RetryConn(conn, attempts, pause)
+	return &serialConn{Conn: following}, err
 }
 
 // Close closes every connection, and later calls fail. It may be called again.

@@ -94,11 +94,17 @@ func TestEverythingWorksOnACluster(t *testing.T) {
 	for _, key := range users(10) {
 		conn, err := pool.GetContext(ctx)
 		require.NoError(t, err)
-		n, err := redis.Int(conn.Do("INCR", key))
+		require.NoError(t, conn.Send("INCR", key))
+		n, err := redis.Int(conn.Receive())
 		require.NoError(t, err, "an importer's own command is routed")
 		assert.Equal(t, 1, n)
 		require.NoError(t, conn.Close())
 	}
+	for _, node := range all {
+		node.Do("FLUSHALL")
+		node.Do("SCRIPT", "FLUSH")
+	}
+	exercise(t, struct{ limiter.Pool }{pool}) // a wrapper that hides the layout
 	require.NoError(t, pool.Close())
 	all.deserted(t)
 }
