@@ -45,7 +45,7 @@ type Pool struct {
 	watchers []*watcher
 	asked    time.Time
 	news     chan struct{} // closed at an answer, or when all have failed
-	addr     string
+	adopted  answer
 	master   *redis.Pool
 }
 
@@ -129,7 +129,7 @@ func (p *Pool) busy() bool {
 	return slices.ContainsFunc(p.watchers, func(w *watcher) bool { return w.busy })
 }
 
-// consult asks one Sentinel, and follows the newest of the latest answers.
+// consult asks one Sentinel, and acts on its answer.
 func (p *Pool) consult(w *watcher) {
 	ctx, cancel := context.WithTimeout(p.life, askLimit)
 	defer cancel()
@@ -137,23 +137,38 @@ func (p *Pool) consult(w *watcher) {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if latest.err != nil {
+		latest.epoch = w.epoch
+	} else if latest.epoch < w.epoch { // it was set up anew, so epochs may have started over
+		p.adopted.epoch = 0
+	}
 	w.answer, w.busy = latest, false
+	p.follow()
+	if latest.err == nil || !p.busy() {
+		close(p.news)
+		p.news = make(chan struct{})
+	}
+}
+
+// follow adopts the newest of the latest answers, unless that is older than one
+// from a Sentinel that has since gone quiet. It needs p.mu.
+func (p *Pool) follow() {
 	var best answer
 	for _, w := range p.watchers {
 		if w.addr != "" && (best.addr == "" || w.epoch > best.epoch) {
 			best = w.answer
 		}
 	}
-	if best.addr != "" && best.addr != p.addr && p.life.Err() == nil {
+	if best.addr == "" || best.epoch < p.adopted.epoch || p.life.Err() != nil {
+		return
+	}
+	if best.addr != p.adopted.addr {
 		if p.master != nil {
 			_ = p.master.Close()
 		}
-		p.addr, p.master = best.addr, p.open(best.addr)
+		p.master = p.open(best.addr)
 	}
-	if latest.err == nil || !p.busy() {
-		close(p.news)
-		p.news = make(chan struct{})
-	}
+	p.adopted = best
 }
 
 func (p *Pool) current() (*redis.Pool, error) {
@@ -172,7 +187,8 @@ func (p *Pool) current() (*redis.Pool, error) {
 	return nil, fmt.Errorf("sentinel: no Sentinel named the master %q: %w", p.name, errors.Join(errs...))
 }
 
-// Close closes every connection, and later calls fail. It may be called again.
+// Close closes every connection, and limiters then find Redis unreachable.
+// It may be called again.
 func (p *Pool) Close() error {
 	p.mu.Lock()
 	p.end()

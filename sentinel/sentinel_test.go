@@ -21,7 +21,8 @@ import (
 // A fake is a Sentinel that knows a master called "main".
 type fake struct {
 	*miniredis.Miniredis
-	view atomic.Pointer[[2]string] // the master's address, and the epoch
+	view  atomic.Pointer[[2]string] // the master's address, and the epoch
+	asked atomic.Int64
 }
 
 func startFake(t *testing.T, master *miniredis.Miniredis) *fake {
@@ -29,6 +30,7 @@ func startFake(t *testing.T, master *miniredis.Miniredis) *fake {
 	f.view.Store(&[2]string{master.Addr(), "1"})
 	require.NoError(t, f.Server().Register("SENTINEL", func(peer *server.Peer, _ string, args []string) {
 		view := f.view.Load()
+		f.asked.Add(1)
 		host, port, _ := net.SplitHostPort(view[0])
 		switch {
 		case args[1] != "main":
@@ -73,9 +75,14 @@ func TestThePoolFollowsTheNewestAnswer(t *testing.T) {
 	require.Eventually(t, func() bool { return chargedAt(promoted) }, 10*time.Second, time.Millisecond)
 	assert.Eventually(t, func() bool { return old.CurrentConnectionCount() == 0 }, 10*time.Second, time.Millisecond)
 
-	lagging.Close()
 	leader.Close()
-	assert.True(t, chargedAt(promoted), "with no Sentinel left, it keeps its master")
+	for asked := lagging.asked.Load(); lagging.asked.Load() < asked+6; {
+		require.True(t, chargedAt(promoted), "it does not go back to an older configuration")
+	}
+	lagging.view.Store(&[2]string{old.Addr(), "0"})
+	require.Eventually(t, func() bool { return chargedAt(old) }, 10*time.Second, time.Millisecond, "unless the Sentinel was set up anew")
+	lagging.Close()
+	assert.True(t, chargedAt(old), "with no Sentinel left, it keeps its master")
 }
 
 func TestAMisspeltMasterIsNoOutage(t *testing.T) {
