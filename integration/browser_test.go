@@ -86,7 +86,8 @@ func TestSigningInThroughThePage(t *testing.T) {
 
 	code := nextCode()
 	assert.Contains(t, visit("wrong", chromedp.SendKeys("#code", mistype(code)), chromedp.Click("#verify")), "Attempts left: 4")
-	assert.Contains(t, visit("right", chromedp.SendKeys("#code", code[:3]+" "+code[3:]), chromedp.Click("#verify")), "signed in as +8613512345678")
+	assert.NotContains(t, visit("reloaded", chromedp.Reload()), "Wrong code", "reloading spends no attempt")
+	assert.Contains(t, visit("right", chromedp.SendKeys("#code", code[:3]+" "+code[3:]), chromedp.DoubleClick("#verify")), "signed in as +8613512345678")
 	assert.Empty(t, eval("document.cookie"), "scripts cannot read the session")
 	assert.Contains(t, visit("again", chromedp.Navigate(url)), "signed in as")
 	assert.Contains(t, visit("out", chromedp.Click("#logout")), "Mobile number")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -16,6 +17,8 @@ import (
 	"github.com/limiter/limiter/httplimit"
 	"github.com/limiter/limiter/phone"
 )
+
+const codeLife = 5 * time.Minute
 
 type config struct {
 	secret    []byte
@@ -39,7 +42,7 @@ func newApp(pool *redis.Pool, cfg config) (http.Handler, error) {
 	var errs [4]error
 	// By default each phone gets 1 message a minute, 5 an hour and 10 a day,
 	// and 20 wrong guesses a day.
-	a.codes, errs[0] = limiter.NewCodes(pool, "login", limiter.CodesConfig{Secrets: [][]byte{cfg.secret}})
+	a.codes, errs[0] = limiter.NewCodes(pool, "login", limiter.CodesConfig{Secrets: [][]byte{cfg.secret}, TTL: codeLife})
 	a.sendsByIP, errs[1] = limiter.New(pool, "login-sends", limiter.Policy{limiter.Sliding(10, time.Hour), limiter.Sliding(30, 24*time.Hour)})
 	a.guessesByIP, errs[2] = limiter.New(pool, "login-guesses", limiter.Policy{limiter.Sliding(15, time.Hour)})
 	a.budget, errs[3] = limiter.New(pool, "login-budget", limiter.Policy{limiter.Daily(1000, time.UTC)})
@@ -49,6 +52,7 @@ func newApp(pool *redis.Pool, cfg config) (http.Handler, error) {
 	mux.Handle("GET /{$}", a.serve(func(v *visit) error { return v.show(http.StatusOK, "") }))
 	mux.Handle("POST /send", a.serve(a.send))
 	mux.Handle("POST /verify", a.serve(a.verify))
+	mux.Handle("POST /back", a.serve(a.back))
 	mux.Handle("POST /logout", a.serve(a.logout))
 	return http.NewCrossOriginProtection().Handler(http.MaxBytesHandler(mux, 4096)), errors.Join(errs[:]...)
 }
@@ -66,10 +70,7 @@ func (a *app) serve(handle func(*visit) error) http.HandlerFunc {
 		}
 		var refused *limiter.RefusedError
 		if errors.As(err, &refused) {
-			// The page says when to come back, but not which limit was met.
-			wait := seconds(refused.Result.RetryAfter)
-			w.Header().Set("Retry-After", fmt.Sprint(wait))
-			_ = v.show(http.StatusTooManyRequests, fmt.Sprintf("Too many tries. Try again in %v.", time.Duration(wait)*time.Second))
+			_ = v.refuse(refused.Result.RetryAfter, "Too many tries. Try again in %v.")
 		} else if err != nil {
 			slog.Error("login failed", "path", r.URL.Path, "err", err)
 			_ = v.show(http.StatusServiceUnavailable, "Something went wrong. Try again in a moment.")
@@ -90,18 +91,28 @@ func (a *app) send(v *visit) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(v.r.Context()), 15*time.Second)
 	defer cancel()
 	code, err := a.codes.Issue(ctx, v.target(to), a.sendsByIP.For(v.ip), a.budget.For("all"))
+	var refused *limiter.RefusedError
+	if _, sent := v.Session.ResendAt[to]; sent && errors.As(err, &refused) {
+		v.Session.Phone = to
+		if err := a.sessions.save(ctx, v.Session, codeLife); err != nil {
+			return err
+		}
+		return v.refuse(refused.Result.RetryAfter, "Enter the code we sent, or ask again in %v.")
+	}
 	if err != nil {
 		return err
 	}
 
-	pending := session{token: v.Session.token, Phone: code.To, ResendAt: time.Now().Add(code.ResendAfter)}
-	if err := a.sessions.save(ctx, pending, code.ExpiresIn); err != nil {
+	pending := session{token: v.Session.token, Phone: code.To, ResendAt: map[string]time.Time{}}
+	maps.Copy(pending.ResendAt, v.Session.ResendAt)
+	pending.ResendAt[code.To] = time.Now().Add(code.ResendAfter)
+	if err := a.sessions.save(ctx, pending, codeLife); err != nil {
 		return errors.Join(err, code.Refund(ctx))
 	}
-	err = a.deliver(ctx, code.To, fmt.Sprintf("Your sign-in code is %s. Do not share it.", code.Digits()))
+	err = a.deliver(ctx, code.To, fmt.Sprintf("%s is your sign-in code. Do not share it.", code.Digits()))
 	if errors.Is(err, errRejected) {
 		// Back to where the browser was, since an earlier message may be on its way.
-		if err := errors.Join(code.Refund(ctx), a.sessions.save(ctx, v.Session, code.ExpiresIn)); err != nil {
+		if err := errors.Join(code.Refund(ctx), a.sessions.save(ctx, v.Session, codeLife)); err != nil {
 			return err
 		}
 		return v.show(http.StatusBadGateway, "The message could not be sent. Check the number and try again.")
@@ -131,7 +142,7 @@ func (a *app) verify(v *visit) error {
 	case errors.Is(err, limiter.ErrNoCode):
 		return v.show(http.StatusBadRequest, "That code is no longer good. Ask for a new one.")
 	case errors.Is(err, limiter.ErrInvalid):
-		return v.show(http.StatusBadRequest, "The code has 6 digits.")
+		return v.show(http.StatusBadRequest, "Enter the 6 digits, and nothing else.")
 	case err != nil:
 		return err
 	}
@@ -144,13 +155,22 @@ func (a *app) verify(v *visit) error {
 	return v.home()
 }
 
+// back returns to the number form. The codes already sent stay good.
+func (a *app) back(v *visit) error {
+	if !v.Session.SignedIn && v.Session.Phone != "" {
+		v.Session.Phone = ""
+		if err := a.sessions.save(v.r.Context(), v.Session, codeLife); err != nil {
+			return err
+		}
+	}
+	return v.home()
+}
+
 func (a *app) logout(v *visit) error {
 	if err := a.sessions.end(v.r.Context(), v.Session); err != nil {
 		return err
 	}
-	if v.Session.SignedIn {
-		a.sessions.start(v.w)
-	}
+	a.sessions.start(v.w)
 	return v.home()
 }
 

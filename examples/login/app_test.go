@@ -132,6 +132,17 @@ func TestACodeWorksOnlyInItsBrowser(t *testing.T) {
 	assert.Contains(t, owner.verify(s.codes[0]), "signed in as")
 }
 
+func TestGoingBackDoesNotStrandACode(t *testing.T) {
+	s := newSite(t)
+	b := &browser{app: s.first}
+	b.send(number)
+	assert.Contains(t, b.do(http.MethodPost, "/back", nil).Body.String(), "Mobile number")
+	b.send("136 1234 5678")
+	assert.Contains(t, b.send(number).Body.String(), "Enter the code we sent")
+	assert.Contains(t, b.verify(s.codes[0]), "signed in as")
+	assert.Contains(t, b.page(), "8613512345678")
+}
+
 func TestSendsAreLimitedByPhoneAndByAddress(t *testing.T) {
 	s := newSite(t)
 	b := &browser{app: s.first}

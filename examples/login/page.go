@@ -2,6 +2,7 @@ package main
 
 import (
 	"embed"
+	"fmt"
 	"html/template"
 	"log/slog"
 	"net/http"
@@ -30,9 +31,15 @@ type visit struct {
 }
 
 // ResendIn returns the seconds until another message may be sent.
-func (v *visit) ResendIn() int { return seconds(time.Until(v.Session.ResendAt)) }
+func (v *visit) ResendIn() int { return seconds(time.Until(v.Session.ResendAt[v.Session.Phone])) }
 
 func seconds(d time.Duration) int { return int((max(d, 0) + time.Second - 1) / time.Second) }
+
+// refuse says when to come back, but not which limit was met.
+func (v *visit) refuse(wait time.Duration, format string) error {
+	v.w.Header().Set("Retry-After", fmt.Sprint(seconds(wait)))
+	return v.show(http.StatusTooManyRequests, fmt.Sprintf(format, time.Duration(seconds(wait))*time.Second))
+}
 
 // show answers with the page. Like home, it ends a handler with no error.
 func (v *visit) show(status int, problem string) error {

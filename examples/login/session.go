@@ -21,7 +21,7 @@ type session struct {
 	token    string
 	Phone    string
 	SignedIn bool
-	ResendAt time.Time
+	ResendAt map[string]time.Time // for each phone that it has had a message sent to
 }
 
 // key holds a hash, so that a copy of Redis has no usable cookie in it.

@@ -1,3 +1,14 @@
+// After an error, reloading must not post the form again.
+history.replaceState(null, '', '/');
+
+// A second click would spend the code and discard the first click's sign-in.
+let submitted = false;
+addEventListener('pageshow', () => { submitted = false; });
+addEventListener('submit', (event) => {
+  if (submitted) event.preventDefault();
+  submitted = true;
+});
+
 // Counts the resend button down. The server enforces the wait, with or without this.
 const resend = document.getElementById('resend');
 if (resend) {
