@@ -21,7 +21,7 @@ func WithCost(f func(*http.Request) int) Option {
 }
 
 // WithRefusal has f answer refused requests, in place of a plain 429. The
-// headers of [SetHeaders] are already set.
+// headers of [SetHeaders] are already set, but the status is f's to write.
 func WithRefusal(f func(http.ResponseWriter, *http.Request, limiter.Result)) Option {
 	return func(g *gate) { g.refuse = f }
 }
@@ -32,7 +32,7 @@ func WithRefusal(f func(http.ResponseWriter, *http.Request, limiter.Result)) Opt
 //	400  no key, or [limiter.ErrInvalid]
 //	429  [limiter.ErrNever], with no Retry-After
 //	503  [limiter.ErrUnavailable]
-//	500  anything else
+//	500  anything else, such as a rule's error or the request's own cancellation
 func WithError(f func(http.ResponseWriter, *http.Request, error)) Option {
 	return func(g *gate) { g.fail = f }
 }
@@ -50,7 +50,8 @@ type gate struct {
 // down, make l with [limiter.WithFailOpen].
 //
 // Stacked middlewares are separate decisions: the outer one is charged even if
-// the inner refuses. For all or nothing, call [limiter.AllowAll] and SetHeaders.
+// the inner refuses, and the headers are those of the one with the least left.
+// For all or nothing, call [limiter.AllowAll] and SetHeaders.
 func Middleware(l *limiter.Limiter, key KeyFunc, opts ...Option) func(http.Handler) http.Handler {
 	g := &gate{limiter: l, key: key}
 	for _, opt := range opts {
@@ -61,7 +62,10 @@ func Middleware(l *limiter.Limiter, key KeyFunc, opts ...Option) func(http.Handl
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			res, err := g.decide(r)
-			SetHeaders(w.Header(), res)
+			outer, unset := strconv.Atoi(w.Header().Get("X-RateLimit-Remaining"))
+			if unset != nil || !res.Allowed || res.Remaining < outer {
+				SetHeaders(w.Header(), res)
+			}
 			switch {
 			case res.Allowed:
 				next.ServeHTTP(w, r)

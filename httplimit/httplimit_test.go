@@ -138,3 +138,19 @@ func TestRefusalsAndErrorsCanBeAnswered(t *testing.T) {
 	assert.Equal(t, "60", w.Header().Get("Retry-After"))
 	assert.Equal(t, 401, get(l, func(*http.Request) (string, error) { return "", errAnonymous }, opts...).Code)
 }
+
+func TestStackedMiddlewaresReportTheTighterLimit(t *testing.T) {
+	for _, limits := range [][]int{{2, 100}, {100, 2}} {
+		handler := http.NotFoundHandler()
+		for _, n := range limits {
+			_, l := start(t, limiter.Window(n, time.Minute))
+			handler = httplimit.Middleware(l, httplimit.ByIP())(handler)
+		}
+		for _, remaining := range []string{"1", "0", "0"} {
+			w := httptest.NewRecorder()
+			handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+			assert.Equal(t, "2", w.Header().Get("X-RateLimit-Limit"))
+			assert.Equal(t, remaining, w.Header().Get("X-RateLimit-Remaining"))
+		}
+	}
+}
