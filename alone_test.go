@@ -96,9 +96,11 @@ func TestALoneCallerKeepsTheTimeoutAndFindsTheOutage(t *testing.T) {
 func TestALoneCallersCancellationCutsNobodyElsesConnection(t *testing.T) {
 	pool := poolWith(t, func(*redis.Pool) {})(redistest.Start(t).URL())
 	defer pool.Close()
-	l := build(t, pool, "test", Policy{Window(1e6, hour)})
 	random := rand.New(rand.NewPCG(1, 1))
-	for i := range 1000 {
+	for i := range 500 {
+		l := build(t, pool, "test", Policy{Window(1e6, hour)}) // a new one, which no caller has left yet
+		peek(t, l, "patient")
+		runtime.Gosched()
 		leaving, leave := context.WithTimeout(ctx, time.Duration(random.IntN(200))*time.Microsecond)
 		if _, err := l.Allow(leaving, "hasty"); err != nil {
 			require.ErrorIs(t, err, context.DeadlineExceeded)
@@ -106,4 +108,18 @@ func TestALoneCallersCancellationCutsNobodyElsesConnection(t *testing.T) {
 		leave()
 		require.Equal(t, int(1e6)-i-1, allow(t, l, "patient").Remaining)
 	}
+}
+
+func TestHastyCallersDoNotEachCostAConnection(t *testing.T) {
+	server := redistest.Start(t)
+	pool := poolWith(t, func(*redis.Pool) {})(server.URL() + "/1")
+	defer pool.Close()
+	l := build(t, pool, "test", Policy{Window(1e6, hour)})
+	for i := range 1000 {
+		leaving, leave := context.WithTimeout(ctx, time.Duration(i%100)*time.Microsecond)
+		_, _ = l.Allow(leaving, "hasty")
+		leave()
+		allow(t, l, "patient")
+	}
+	assert.Less(t, commandCount(t, server, "select"), 20, "dials")
 }

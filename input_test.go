@@ -131,6 +131,8 @@ func TestNewPoolNeverQuotesThePassword(t *testing.T) {
 		"http://:hunter2@localhost":           "redis://",
 		"hunter2:6379":                        "redis://",
 		"redis://localhost/hunter2":           "database number",
+		"redis://:hunter2@localhost:99999":    "65535",
+		"redis://:hunter2@a:1,b:2":            "one host",
 		"redis://localhost/?password=hunter2": "no query",
 	} {
 		_, err := NewPool(url)

@@ -67,7 +67,7 @@ func WithNormalizer(f func(string) (string, error)) Option {
 
 // WithFailOpen admits calls, marked Degraded, while no serving Redis can be
 // reached: it refuses connections, is silent for the timeout, is loading, or is
-// not a master.
+// not a master, or the pool is closed.
 //
 // Nothing else opens it: not the caller's own cancellation or deadline, a
 // rule's error, a broken key, a wrong password or certificate, a Redis out of

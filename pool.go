@@ -20,8 +20,8 @@ type Pool interface {
 //
 //	redis://[[user]:password@]host[:port][/database]
 //
-// or rediss:// for TLS. The scheme alone decides on TLS: [redis.DialUseTLS] has
-// no effect. NewPool does not connect.
+// or rediss:// for TLS; valkey:// and valkeys:// are the same. The scheme alone
+// decides on TLS: [redis.DialUseTLS] has no effect. NewPool does not connect.
 //
 // The pool opens up to 128 connections, waits when they are all in use, and
 // checks one that has been idle for a second. Its connect, read and write

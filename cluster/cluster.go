@@ -75,7 +75,8 @@ var _ limiter.Pool = (*Pool)(nil)
 
 // GetContext returns a connection for commands of your own. It takes each
 // one's first argument for the key, and follows redirections. It is not for
-// transactions or subscriptions.
+// transactions or subscriptions, and its commands are bounded by the dial
+// options' timeouts, not by ctx.
 func (p *Pool) GetContext(ctx context.Context) (redis.Conn, error) {
 	conn := p.direct.Get()
 	if err := errors.Join(ctx.Err(), conn.Err()); err != nil {
@@ -86,7 +87,8 @@ func (p *Pool) GetContext(ctx context.Context) (redis.Conn, error) {
 	return &serialConn{Conn: following}, err
 }
 
-// Close closes every connection, and later calls fail. It may be called again.
+// Close closes every connection, and limiters then find Redis unreachable.
+// It may be called again.
 func (p *Pool) Close() error {
 	p.router.close()
 	_ = p.direct.Close() // fails only if it was closed before

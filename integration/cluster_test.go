@@ -90,6 +90,11 @@ func TestEverythingWorksOnACluster(t *testing.T) {
 	require.NoError(t, pool.Close())
 	all.deserted(t)
 
+	stranger := all[(redisc.Slot("api:alice")*3/redisc.HashSlots+1)%3].Pool()
+	_, err := build(t, stranger, "api", hourly).Allow(ctx, "alice")
+	assert.ErrorContains(t, err, "needs package cluster")
+	require.NoError(t, stranger.Close())
+
 	pool = openCluster(t, all[0].URL())
 	for _, key := range users(10) {
 		conn, err := pool.GetContext(ctx)

@@ -65,7 +65,7 @@ func (c leashed) Close() error {
 // carryAlone sends c on the caller's goroutine, if it may, and reports whether
 // it did. It needs l.mu, which it lets go meanwhile.
 func (l *line[J]) carryAlone(now time.Time, c *call[J]) bool {
-	if len(l.lanes) > 0 || l.doubt || now.Sub(l.heard) >= quiet {
+	if len(l.lanes) > 0 || l.doubt || now.Sub(l.heard) >= quiet || now.Sub(l.cut) < quiet {
 		return false
 	}
 	pool := l.pool()
@@ -90,9 +90,12 @@ func (l *line[J]) carryAlone(now time.Time, c *call[J]) bool {
 	b.calls = append(b.calls, c)
 	own.crowded, own.calls = false, b.calls
 	l.mu.Unlock()
-	defer l.mu.Lock()
 	wire := borrower.wire
 	cut := context.AfterFunc(ctx, func() { _ = wire.Close() })
 	l.exchange(borrower, own, pool, leashed{conn.(redis.ConnWithTimeout), wire, cut}, b, c.deadline)
+	l.mu.Lock()
+	if ctx.Err() != nil {
+		l.cut = now
+	}
 	return true
 }

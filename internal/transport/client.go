@@ -109,6 +109,8 @@ func (c *Client[J]) Do(ctx context.Context, job J) Answer {
 			return Answer{Err: fmt.Errorf("%w: %w", ErrCrossSlot, err)}
 		case fault == redirected && c.router != nil:
 			node, try.asking = c.router.Redirect(node, err)
+		case fault == redirected:
+			return Answer{Err: fmt.Errorf("the server is part of a Cluster, which needs package cluster: %w", err)}
 		case fault == migrating:
 			try.asking, pause = false, true
 		case fault == notServing || fault == demoted:

@@ -37,6 +37,9 @@ func ParseURL(raw, port string) (*url.URL, error) {
 	if u.Port() == "" {
 		u.Host = net.JoinHostPort(u.Hostname(), port)
 	}
+	if _, err := strconv.ParseUint(u.Port(), 10, 16); err != nil || strings.Contains(u.Host, ",") {
+		return nil, errors.New("the Redis URL must have one host, and a port up to 65535")
+	}
 	return u, nil
 }
 

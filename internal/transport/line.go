@@ -51,6 +51,7 @@ type line[J Job] struct {
 
 	heard     time.Time     // the last sign that Redis is not the holdup
 	roundTrip time.Duration // of the last batch
+	cut       time.Time     // when a lone caller last left in mid-call, which costs a connection
 	doubt     bool          // a connection failed, so idle ones may be dead
 
 	timer *time.Timer // one for all the line's deadlines
