@@ -20,6 +20,8 @@ linters:
         - (github.com/gomodule/redigo/redis.Conn).Close
         - (*github.com/gomodule/redigo/redis.Pool).Close
         - (*github.com/limiter/limiter/embedded.Server).Close
+        - (*github.com/limiter/limiter/cluster.Pool).Close
+        - (*github.com/limiter/limiter/sentinel.Pool).Close
         - (net.Conn).Close
         - (*archive/zip.ReadCloser).Close
         - fmt.Fprintf

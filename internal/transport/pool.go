@@ -24,7 +24,7 @@ type Router interface {
 	Suspect(node string)
 }
 
-// A Sharding, embedded in a pool, says that the pool's keys are spread over
+// A Sharding is embedded in a pool to say that the pool's keys are spread over
 // servers. It adds no exported method to that pool.
 type Sharding struct{ router Router }
 
