@@ -22,7 +22,7 @@ var screenshots = flag.String("screenshots", "", "a directory for pictures of th
 // a function that reads the next code from its terminal.
 func startLogin(t *testing.T) (url string, nextCode func() string) {
 	binary := filepath.Join(t.TempDir(), "login")
-	run(t, "..", nil, "go", "build", "-trimpath", "-o", binary, "./examples/login")
+	run(t, "..", nil, "go", "build", "-o", binary, "./examples/login")
 	cmd := exec.Command(binary, "-addr", "127.0.0.1:0")
 	cmd.Env = []string{}
 	out, err := cmd.StdoutPipe()
