@@ -34,15 +34,23 @@ type contender struct {
 }
 
 func ours(name string, policy limiter.Policy, opts ...limiter.Option) contender {
+	return oursOn(newPool, name, policy, opts...)
+}
+
+func oursOn(pool func(*scope, string) *redis.Pool, name string, policy limiter.Policy, opts ...limiter.Option) contender {
 	return contender{name: name, open: func(s *scope, addr string) decider {
-		pool := must(limiter.NewPool("redis://" + addr))
-		s.Cleanup(func() { _ = pool.Close() })
-		l := must(limiter.New(pool, "api", policy, opts...))
+		l := must(limiter.New(pool(s, addr), "api", policy, opts...))
 		return func(ctx context.Context, subject string) (bool, error) {
 			res, err := l.Allow(ctx, subject)
 			return res.Allowed, err
 		}
 	}}
+}
+
+func newPool(s *scope, addr string) *redis.Pool {
+	pool := must(limiter.NewPool("redis://" + addr))
+	s.Cleanup(func() { _ = pool.Close() })
+	return pool
 }
 
 // goRedis returns a go-redis client with a connection for every caller, or its auto-pipeliner.

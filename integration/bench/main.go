@@ -36,7 +36,10 @@ func races(many int) []race {
 	subjects := phones[:10_000]
 	hourly := limiter.Window(plenty, time.Hour)
 	window := ours("limiter", limiter.Policy{hourly})
-	windows := []contender{window, ululeLimiter("ulule", true, time.Hour), ululeLimiter("ulule", false, time.Hour), handWritten, bareIncr}
+	windows := []contender{
+		window, oursOn(redigoPool, "limiter, on a pool of your own", limiter.Policy{hourly}),
+		ululeLimiter("ulule", true, time.Hour), ululeLimiter("ulule", false, time.Hour), handWritten, bareIncr,
+	}
 	pairs := []contender{
 		ours("limiter", limiter.Policy{limiter.Daily(plenty, must(time.LoadLocation("Asia/Shanghai"))), hourly}),
 		ululeLimiter("ulule twice", true, time.Hour, 24*time.Hour), ululeLimiter("ulule twice", false, time.Hour, 24*time.Hour),
