@@ -217,7 +217,9 @@ func (l *line[J]) exchange(ctx context.Context, lane *lane[J], pool Pool, conn r
 		l.outage.end()
 	case err != nil && !now.Before(deadline):
 		l.expire(now)
-		calls = nil
+		// A caller whose own deadline is due gets that error. Any other that
+		// still waits came as the batch left, and nothing else would answer it.
+		calls = slices.DeleteFunc(calls, func(c *call[J]) bool { return !c.leaves.IsZero() })
 	case err != nil:
 		l.doubt = true
 	}
