@@ -122,7 +122,9 @@ func startLoad(t *testing.T, l *limiter.Limiter, subjects []string, deadline tim
 				if res.Allowed {
 					tally.admitted.Add(1)
 				} else if err != nil {
-					assert.True(t, errors.Is(err, limiter.ErrUnavailable) || errors.Is(err, context.DeadlineExceeded), err)
+					// A patient caller must get its answer from the limiter's own timeout.
+					left := deadline < patience && errors.Is(err, context.DeadlineExceeded)
+					assert.True(t, left || errors.Is(err, limiter.ErrUnavailable), err)
 					tally.failed.Add(1)
 				}
 			}
