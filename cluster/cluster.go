@@ -63,7 +63,7 @@ func NewPool(urls []string, opts ...redis.DialOption) (*Pool, error) {
 		seeds[i] = u.Host
 	}
 
-	open := transport.Opener(first, opts)
+	open := transport.Settled(first, opts)
 	r := newRouter(seeds, open)
 	return &Pool{transport.Routed(r), r, &redisc.Cluster{
 		StartupNodes: seeds,

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"runtime"
+	"sync"
 	"testing"
 	"time"
 
@@ -33,6 +35,23 @@ func TestMiniredisServesAsAClusterOfOne(t *testing.T) {
 	assert.ErrorIs(t, err, limiter.ErrUnavailable)
 	_, err = pool.GetContext(t.Context())
 	assert.Error(t, err)
+}
+
+func TestAPoolMayBeClosedUnderItsCallers(t *testing.T) {
+	server := miniredis.RunT(t)
+	for range 50 {
+		pool, err := NewPool([]string{"redis://" + server.Addr()})
+		require.NoError(t, err)
+		l, err := limiter.New(pool, "one", limiter.Policy{limiter.Cooldown(time.Hour)})
+		require.NoError(t, err)
+		var racing sync.WaitGroup
+		racing.Go(func() { _, _ = l.Peek(t.Context(), "alice") })
+		runtime.Gosched()
+		require.NoError(t, pool.Close())
+		racing.Wait()
+		_, err = l.Allow(t.Context(), "alice")
+		assert.ErrorIs(t, err, limiter.ErrUnavailable)
+	}
 }
 
 func TestNewPoolNamesTheBadURLAndNotItsPassword(t *testing.T) {

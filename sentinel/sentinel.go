@@ -68,7 +68,7 @@ func NewPool(master string, sentinels []string, opts ...redis.DialOption) (*Pool
 	case len(sentinels) == 0:
 		return nil, errors.New("sentinel: at least one Sentinel is required")
 	}
-	p := &Pool{name: u.Hostname(), open: transport.Opener(u, opts), news: make(chan struct{})}
+	p := &Pool{name: u.Hostname(), open: transport.Settled(u, opts), news: make(chan struct{})}
 	opts = slices.Concat(opts, []redis.DialOption{redis.DialUsername(""), redis.DialPassword(""), redis.DialDatabase(0)})
 	for i, raw := range sentinels {
 		if u, err = transport.ParseURL(raw, "26379"); err != nil {
@@ -96,7 +96,7 @@ func (p *Pool) GetContext(ctx context.Context) (redis.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return master.GetContext(ctx)
+	return transport.Borrow(ctx, master)
 }
 
 // poll asks the Sentinels if that is due, and says what a caller should wait for.

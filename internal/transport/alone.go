@@ -80,7 +80,7 @@ func (l *line[J]) carryAlone(now time.Time, c *call[J]) bool {
 	ctx, cancel := context.WithDeadline(c.ctx, c.deadline)
 	defer cancel()
 	borrower := &loan{Context: ctx}
-	conn, err := pool.GetContext(borrower)
+	conn, err := Borrow(borrower, pool)
 	l.mu.Lock()
 	if err != nil {
 		return false

@@ -64,6 +64,19 @@ func Opener(u *url.URL, opts []redis.DialOption) func(addr string) *redis.Pool {
 	}
 }
 
+// Settled is Opener for pools that are closed while in use. redigo sets a pool
+// up at its first use, which races with Close, so these have had theirs.
+func Settled(u *url.URL, opts []redis.DialOption) func(addr string) *redis.Pool {
+	open := Opener(u, opts)
+	ended, end := context.WithCancel(context.Background())
+	end()
+	return func(addr string) *redis.Pool {
+		pool := open(addr)
+		_, _ = pool.GetContext(ended) // fails before it dials
+		return pool
+	}
+}
+
 type dialer struct {
 	url  string
 	opts []redis.DialOption

@@ -2,6 +2,9 @@ package transport
 
 import (
 	"context"
+	"errors"
+	"runtime"
+	"strings"
 
 	"github.com/gomodule/redigo/redis"
 )
@@ -65,6 +68,23 @@ func checksHealth(pool Pool) bool {
 	return ok && p.TestOnBorrowContext != nil
 }
 
+var errClosed = errors.New("the pool is closed")
+
+// Borrow is GetContext for a pool that may be closed meanwhile. One of redigo's
+// that has Wait set then panics if ctx has ended too, with no lock held, and no
+// check made beforehand can rule that out.
+func Borrow(ctx context.Context, pool Pool) (conn redis.Conn, err error) {
+	defer func() {
+		cause := recover()
+		if e, ok := cause.(runtime.Error); ok && strings.HasSuffix(e.Error(), "closed channel") {
+			err = errClosed
+		} else if cause != nil {
+			panic(cause)
+		}
+	}()
+	return pool.GetContext(ctx)
+}
+
 // connect takes a connection from pool. With check it must answer a PING: a
 // dead idle connection fails just as a lost reply does, and only a PING is
 // safe to send again.
@@ -74,7 +94,7 @@ func connect(ctx context.Context, pool Pool, check bool) (redis.Conn, error) {
 		spare = p.IdleCount()
 	}
 	for ; ; spare-- {
-		conn, err := pool.GetContext(ctx)
+		conn, err := Borrow(ctx, pool)
 		if err != nil {
 			return nil, err
 		}
@@ -99,7 +119,7 @@ func dropIdle(ctx context.Context, pool Pool) {
 		return
 	}
 	for n := p.IdleCount(); n > 0 && p.IdleCount() > 0; n-- {
-		conn, err := p.GetContext(ctx)
+		conn, err := Borrow(ctx, p)
 		if err != nil {
 			return
 		}
