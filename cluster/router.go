@@ -133,7 +133,7 @@ func (r *router) GetContext(ctx context.Context) (redis.Conn, error) {
 	for range nodes {
 		a := <-answers
 		if a.err == nil {
-			return r.Node(a.node).GetContext(ctx)
+			return transport.Borrow(ctx, r.Node(a.node))
 		}
 		errs = append(errs, a.err)
 	}

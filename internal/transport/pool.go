@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 	"strings"
+	"time"
 
 	"github.com/gomodule/redigo/redis"
 )
@@ -70,10 +71,18 @@ func checksHealth(pool Pool) bool {
 
 var errClosed = errors.New("the pool is closed")
 
-// Borrow is GetContext for a pool that may be closed meanwhile. One of redigo's
-// that has Wait set then panics if ctx has ended too, with no lock held, and no
-// check made beforehand can rule that out.
+// Borrow is GetContext for a pool that may be closed meanwhile. When ctx has
+// ended, one of redigo's that has Wait set gives its place back with no lock
+// held, which races with Close and may panic. Looking first makes that rare,
+// but cannot rule it out.
 func Borrow(ctx context.Context, pool Pool) (conn redis.Conn, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	// A read that timed out returns just before the context's own timer fires.
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
+		return nil, context.DeadlineExceeded
+	}
 	defer func() {
 		cause := recover()
 		if e, ok := cause.(runtime.Error); ok && strings.HasSuffix(e.Error(), "closed channel") {
