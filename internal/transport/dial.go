@@ -66,6 +66,7 @@ func Opener(u *url.URL, opts []redis.DialOption) func(addr string) *redis.Pool {
 
 // Settled is Opener for pools that are closed while in use. redigo sets a pool
 // up at its first use, which races with Close, so these have had theirs.
+// That also fixes MaxActive, so it is not for a pool that an importer may adjust.
 func Settled(u *url.URL, opts []redis.DialOption) func(addr string) *redis.Pool {
 	open := Opener(u, opts)
 	ended, end := context.WithCancel(context.Background())
