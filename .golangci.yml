@@ -31,7 +31,10 @@ linters:
       require-specific: true
   exclusions:
     rules:
-      - path: ^[a-z]+_test\.go$ # the root's tables of policies, written against the public API
+      # Tests dot-import this library, and nothing else, to keep their tables of policies short.
+      # The path has no ^: a finding cached in another checkout comes with that checkout's path.
+      - path: _test\.go$
+        source: '\. "github.com/limiter/limiter"'
         text: dot-imports
 formatters:
   enable:
