@@ -18,7 +18,7 @@ func runWithRelease(args []string) {
 	s := &scope{}
 	defer s.close()
 	temp, here := s.TempDir(), filepath.Join(must(release.Root()), "integration", "bench")
-	check(release.Extract(temp))
+	check(release.Extract(release.Latest, temp))
 
 	overlay := map[string]string{}
 	add := func(name, text string) {

@@ -74,8 +74,16 @@ func TestTheReleasedAPIIsKept(t *testing.T) {
 	if testing.Short() {
 		t.Skip("does not depend on the server")
 	}
-	released, current := sources(t)
-	assert.Empty(t, breakingChanges(publicAPI(t, released), publicAPI(t, current)))
+	for name, c := range map[string]struct{ commit, module string }{
+		"first": {First, "."}, "latest": {Latest, "."}, "latest goredis": {Latest, "goredis"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			released, current := sources(t, c.commit)
+			before := publicAPI(t, filepath.Join(released, c.module))
+			after := publicAPI(t, filepath.Join(current, c.module))
+			assert.Empty(t, breakingChanges(before, after))
+		})
+	}
 }
 
 func TestBreakingChangesAreFound(t *testing.T) {

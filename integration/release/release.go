@@ -1,5 +1,5 @@
-// Package release gives access to the source of the last release. Its tests
-// check that the working tree is compatible with that release, in its exported
+// Package release gives access to the source of each release. Its tests check
+// that the working tree is compatible with all of them, in its exported
 // API and in what it stores. They need a clone with its history.
 package release
 
@@ -10,24 +10,28 @@ import (
 	"strings"
 )
 
+// The commits that were released.
 const (
-	// Commit is the last release.
-	Commit = "b2c02df208e81b28ae48336bb52836573d92a36e"
-	// Module is the library's module path.
-	Module = "github.com/limiter/limiter"
+	// First defined storage format 1.
+	First = "b2c02df208e81b28ae48336bb52836573d92a36e"
+	// Latest added slots, backoff, blocks, hashed subjects, device tokens, fixed codes and package goredis.
+	Latest = "9b5d5230445ae016751b3f4c6f12c3d2f48f1036"
 )
+
+// Module is the library's module path.
+const Module = "github.com/limiter/limiter"
 
 // Root returns the top directory of the working tree.
 func Root() (string, error) { return run("git", "rev-parse", "--show-toplevel") }
 
-// Extract writes the source of the release into dir, which must exist.
-func Extract(dir string) error {
+// Extract writes the source of a release into dir, which must exist.
+func Extract(commit, dir string) error {
 	root, err := Root()
 	if err != nil {
 		return err
 	}
 	archive := filepath.Join(dir, "release.tar")
-	if _, err := run("git", "-C", root, "archive", "--output", archive, Commit); err != nil {
+	if _, err := run("git", "-C", root, "archive", "--output", archive, commit); err != nil {
 		return err
 	}
 	_, err = run("tar", "-xf", archive, "-C", dir)

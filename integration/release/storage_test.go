@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,47 +15,104 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/internal/redistest"
 )
 
 // subject has both characters that are escaped in a key.
 const subject = "al}ce 100%"
 
-func TestTheReleaseRunsBesideTheWorkingTree(t *testing.T) {
-	redistest.Start(t) // skips if there is no Redis
-	released, current := sources(t)
-	source, err := filepath.Abs("testdata/worker/main.go")
-	require.NoError(t, err)
-	b := binaries{compile(t, released, source), compile(t, current, source)}
+// firstPolicies are those of the first release, and firstOps its operations on them.
+// An operation that is listed twice is made twice as often.
+var (
+	firstPolicies = []string{"window", "cooldown", "calendar", "sliding", "shadow"}
+	firstOps      = []string{"allow", "allow", "allow", "allow", "charge", "refund", "refund", "wait", "wait", "wait"}
+)
 
-	for _, policies := range [][]string{{"window"}, {"cooldown"}, {"calendar"}, {"sliding"}, {"shadow"}, {"bucket"}, {"bucket", "fast bucket"}} {
-		t.Run("sharing "+strings.Join(policies, " and "), func(t *testing.T) { shareLimits(t, b.start(t), policies) })
+func TestTheFirstReleaseRunsBesideTheWorkingTree(t *testing.T) {
+	b := compileWorkers(t, First, "main.go")
+	for _, policy := range firstPolicies {
+		b.share(t, traffic{policies: []string{policy}, ops: firstOps})
 	}
+	// This release credits a bucket by another rule, which refundBuckets covers.
+	b.share(t, traffic{policies: []string{"bucket"}, ops: firstOps, releaseKeepsCharges: true})
+	b.share(t, traffic{policies: []string{"bucket", "fast bucket"}, ops: firstOps, releaseKeepsCharges: true})
 	t.Run("bucket refunds", func(t *testing.T) { refundBuckets(t, b.start(t)) })
-	t.Run("codes issued by the release", func(t *testing.T) {
-		f := b.start(t)
-		shareCodes(t, f.released, f.current, f.clock)
+	b.eachWay(t, "codes", shareCodes)
+	t.Run("the released ACL", func(t *testing.T) {
+		useReleasedACL(t, First, b.current, slices.Concat(firstPolicies, []string{"bucket"}))
 	})
-	t.Run("codes verified by the release", func(t *testing.T) {
-		f := b.start(t)
-		shareCodes(t, f.current, f.released, f.clock)
+}
+
+func TestTheLatestReleaseRunsBesideTheWorkingTree(t *testing.T) {
+	b := compileWorkers(t, Latest, "main.go", "latest.go")
+	policies := slices.Concat(firstPolicies, []string{"bucket", "slots", "backoff", "blocks"})
+	ops := slices.Concat(firstOps, []string{"settle", "release"})
+	for _, policy := range policies {
+		b.share(t, traffic{policies: []string{policy}, ops: ops})
+	}
+	b.share(t, traffic{policies: []string{"bucket", "fast bucket"}, ops: ops})
+	b.share(t, traffic{policies: []string{"blocks"}, ops: slices.Concat(ops, []string{"block", "block", "unblock"})})
+	b.share(t, traffic{policies: []string{"calendar", "slots"}, ops: ops, hashed: true})
+	b.eachWay(t, "codes", shareCodes)
+	b.eachWay(t, "hashed codes", func(t *testing.T, one, other worker, clock *redistest.Frozen) {
+		shareCodes(t, hashing(one), hashing(other), clock)
 	})
-	t.Run("the released ACL", func(t *testing.T) { useReleasedACL(t, released, b.current) })
+	b.eachWay(t, "device tokens", shareDeviceTokens)
+	b.eachWay(t, "fixed codes", shareFixedCodes)
+	t.Run("the released ACL", func(t *testing.T) { useReleasedACL(t, Latest, b.current, policies) })
+}
+
+// eachWay runs a test twice: once with each version as the one that begins.
+func (b binaries) eachWay(t *testing.T, name string, test func(t *testing.T, one, other worker, clock *redistest.Frozen)) {
+	t.Run(name+" from the release", func(t *testing.T) {
+		f := b.start(t)
+		test(t, f.released, f.current, f.clock)
+	})
+	t.Run(name+" from the working tree", func(t *testing.T) {
+		f := b.start(t)
+		test(t, f.current, f.released, f.clock)
+	})
+}
+
+// hashing returns w with WithHashedSubjects.
+func hashing(w worker) worker {
+	return func(c call) answer {
+		c.Hashed = true
+		return w(c)
+	}
+}
+
+// traffic is what random calls are drawn from.
+type traffic struct {
+	policies, ops       []string
+	hashed              bool
+	releaseKeepsCharges bool // only the working tree's admissions are refunded
+}
+
+func (b binaries) share(t *testing.T, with traffic) {
+	t.Run("sharing "+strings.Join(with.policies, " and "), func(t *testing.T) {
+		f := b.start(t)
+		if with.hashed {
+			f.released, f.current = hashing(f.released), hashing(f.current)
+		}
+		shareLimits(t, f, with)
+	})
 }
 
 // shareLimits makes random calls twice: under one prefix by either version, and
 // under another by the working tree alone. No answer may show the difference.
-func shareLimits(t *testing.T, f fleet, policies []string) {
+func shareLimits(t *testing.T, f fleet, with traffic) {
 	random := rand.New(rand.NewPCG(1, 2))
-	var refunds []func()
+	var admissions []func(op string, cost int)
 	outcomes := map[bool]int{}
 	for step := range 120 {
 		byRelease := random.IntN(2) == 0
 		writer := map[bool]worker{true: f.released, false: f.current}[byRelease]
-		mixed := call{Prefix: "mixed", Policy: policies[random.IntN(len(policies))], Subject: subject, Cost: 1 + random.IntN(5)}
-		mixed.Op = []string{"allow", "allow", "allow", "allow", "charge", "refund", "refund", "wait", "wait", "wait"}[random.IntN(10)]
+		mixed := call{Prefix: "mixed", Policy: with.policies[random.IntN(len(with.policies))], Subject: subject, Cost: 1 + random.IntN(5)}
+		mixed.Op = with.ops[random.IntN(len(with.ops))]
 		if step%40 == 39 {
-			mixed.Op, refunds = "reset", nil
+			mixed.Op, admissions = "reset", nil
 		}
 		pure := mixed
 		pure.Prefix = "pure"
@@ -62,10 +120,10 @@ func shareLimits(t *testing.T, f fleet, policies []string) {
 		switch mixed.Op {
 		case "wait":
 			f.clock.Advance(time.Duration(random.IntN(15_000)) * time.Millisecond)
-		case "refund":
-			if last := len(refunds) - 1; last >= 0 {
-				refunds[last]()
-				refunds = refunds[:last]
+		case "refund", "settle", "release":
+			if last := len(admissions) - 1; last >= 0 {
+				admissions[last](mixed.Op, mixed.Cost)
+				admissions = admissions[:last]
 			}
 		default:
 			got, want := writer(mixed), f.current(pure)
@@ -74,19 +132,21 @@ func shareLimits(t *testing.T, f fleet, policies []string) {
 				break
 			}
 			outcomes[got.Result.Allowed]++
-			// The release credits a bucket by another rule, which refundBuckets covers.
-			if got.Result.Allowed && (!byRelease || policies[0] != "bucket") {
-				refunds = append(refunds, func() {
-					writer(call{Op: "refund", Prefix: "mixed", Receipt: got.Receipt})
-					f.current(call{Op: "refund", Prefix: "pure", Receipt: want.Receipt})
+			if got.Result.Allowed && (!byRelease || !with.releaseKeepsCharges) {
+				admissions = append(admissions, func(op string, cost int) {
+					writer(call{Op: op, Cost: cost, Receipt: got.Receipt})
+					f.current(call{Op: op, Cost: cost, Receipt: want.Receipt})
 				})
 			}
 		}
 
-		mixed.Op, pure.Op = "peek", "peek"
-		want := f.current(pure).Result
-		require.Equal(t, want, f.released(mixed).Result, "step %d, read by the release", step)
-		require.Equal(t, want, f.current(mixed).Result, "step %d, read by the working tree", step)
+		peek := func(by worker, c call) limiter.Result {
+			c.Op = "peek"
+			return by(c).Result
+		}
+		want := peek(f.current, pure)
+		require.Equal(t, want, peek(f.released, mixed), "step %d, read by the release", step)
+		require.Equal(t, want, peek(f.current, mixed), "step %d, read by the working tree", step)
 	}
 	assert.Len(t, outcomes, 2, "some calls were admitted, and some refused")
 }
@@ -164,8 +224,38 @@ func shareCodes(t *testing.T, issuer, other worker, clock *redistest.Frozen) {
 	assert.Equal(t, "no code", verify(other, code.Digits).Err)
 }
 
+func shareDeviceTokens(t *testing.T, one, other worker, clock *redistest.Frozen) {
+	stranger := call{Op: "issue", Prefix: "rl", Subject: subject}
+	owner := stranger
+	owner.Token = one(call{Op: "remember", Prefix: "rl", Subject: subject}).Token
+	require.NotEmpty(t, one(stranger).Digits)
+	require.Equal(t, "cooldown", other(stranger).Result.Rule)
+
+	clock.Advance(time.Second)
+	code := other(owner)
+	require.NotEmpty(t, code.Digits, "the token leads to the second set of limits")
+	assert.Equal(t, time.Minute, one(owner).Result.RetryAfter, "both versions count in that set")
+	owner.Op, owner.Digits = "verify", code.Digits
+	assert.Empty(t, one(owner).Err)
+	assert.Equal(t, "no code", other(owner).Err)
+}
+
+func shareFixedCodes(t *testing.T, issuer, other worker, _ *redistest.Frozen) {
+	const reviewer, digits = "reviewer", "0123456789" // as in testdata/worker
+	verify := func(by worker, typed string) string {
+		return by(call{Op: "verify", Prefix: "rl", Subject: reviewer, Digits: typed}).Err
+	}
+	assert.Equal(t, "no code", verify(other, digits))
+	assert.Equal(t, digits, issuer(call{Op: "issue", Prefix: "rl", Subject: reviewer}).Digits)
+	assert.Equal(t, "wrong, 4 left", verify(other, "9999999999"))
+	assert.Equal(t, "wrong, 3 left", verify(issuer, "9999999999"))
+	assert.Empty(t, verify(other, digits))
+	assert.Equal(t, "no code", verify(issuer, digits))
+}
+
 // useReleasedACL checks that an upgrade needs no new permission.
-func useReleasedACL(t *testing.T, released, binary string) {
+func useReleasedACL(t *testing.T, commit, binary string, policies []string) {
+	released, _ := sources(t, commit)
 	manual, err := os.ReadFile(filepath.Join(released, "docs", "operations.md"))
 	require.NoError(t, err)
 	server := redistest.Start(t)
@@ -176,7 +266,7 @@ func useReleasedACL(t *testing.T, released, binary string) {
 		return current(c)
 	}
 
-	for _, policy := range []string{"window", "cooldown", "calendar", "sliding", "shadow", "bucket"} {
+	for _, policy := range policies {
 		first, second := do(call{Op: "allow", Policy: policy, Cost: 1}), do(call{Op: "allow", Policy: policy, Cost: 2})
 		require.True(t, first.Result.Allowed, policy)
 		do(call{Op: "refund", Receipt: second.Receipt})
@@ -196,21 +286,21 @@ func useReleasedACL(t *testing.T, released, binary string) {
 	assert.Empty(t, server.Do("ACL", "LOG"), "nothing was denied")
 }
 
-func TestAMessageSentByTheReleaseStartsTheCooldown(t *testing.T) {
+func TestAMessageSentByAReleaseStartsTheCooldown(t *testing.T) {
 	if testing.Short() {
-		t.Skip("builds an example twice")
+		t.Skip("builds an example from each release")
 	}
-	server := redistest.Start(t)
-	released, current := sources(t)
-	send := func(binary string) string {
+	send := func(binary string, server *redistest.Server) string {
 		cmd := exec.CommandContext(t.Context(), binary, "13512345678")
 		cmd.Env = []string{"REDIS_URL=" + server.URL()}
 		out, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s", out)
 		return string(out)
 	}
-	b := binaries{compile(t, released, "./examples/sms"), compile(t, current, "./examples/sms")}
-
-	assert.Equal(t, "+8613512345678  sent, 9 left today\n", send(b.released))
-	assert.Contains(t, send(b.current), "+8613512345678  refused by cooldown")
+	for _, commit := range []string{First, Latest} {
+		server := redistest.Start(t)
+		released, current := sources(t, commit)
+		assert.Equal(t, "+8613512345678  sent, 9 left today\n", send(compile(t, released, "./examples/sms"), server))
+		assert.Contains(t, send(compile(t, current, "./examples/sms"), server), "+8613512345678  refused by cooldown")
+	}
 }

@@ -14,20 +14,20 @@ import (
 	"github.com/limiter/limiter/internal/redistest"
 )
 
-// sources returns the directories of the release and of the working tree.
-func sources(t *testing.T) (released, current string) {
+// sources returns the directories of a release and of the working tree.
+func sources(t *testing.T, commit string) (released, current string) {
 	released = t.TempDir()
-	require.NoError(t, Extract(released))
+	require.NoError(t, Extract(commit, released))
 	current, err := Root()
 	require.NoError(t, err)
 	return released, current
 }
 
 // compile builds a program in the module in dir, and returns its path.
-func compile(t *testing.T, dir, program string) string {
+func compile(t *testing.T, dir string, program ...string) string {
 	binary := filepath.Join(t.TempDir(), "program")
 	// With -trimpath the build cache works although the release's directory is new each time.
-	_, err := run("go", "-C", dir, "build", "-trimpath", "-o", binary, program)
+	_, err := run("go", append([]string{"-C", dir, "build", "-trimpath", "-o", binary}, program...)...)
 	require.NoError(t, err)
 	return binary
 }
@@ -35,12 +35,13 @@ func compile(t *testing.T, dir, program string) string {
 // A call and an answer are the messages of testdata/worker.
 type (
 	call struct {
-		Op, Prefix, Policy, Subject, Digits string
-		Cost, Receipt                       int
+		Op, Prefix, Policy, Subject, Digits, Token string
+		Cost, Receipt                              int
+		Hashed                                     bool
 	}
 	answer struct {
 		Result                 limiter.Result
-		Err, Digits            string
+		Err, Digits, Token     string
 		ExpiresIn, ResendAfter time.Duration
 		Receipt                int
 	}
@@ -68,6 +69,16 @@ func startWorker(t *testing.T, binary string, args ...string) worker {
 
 // binaries are one program, built from each version.
 type binaries struct{ released, current string }
+
+// compileWorkers builds the files of testdata/worker from a release and from the working tree.
+func compileWorkers(t *testing.T, commit string, files ...string) binaries {
+	redistest.Start(t) // skips if there is no Redis
+	released, current := sources(t, commit)
+	for i, name := range files {
+		files[i] = filepath.Join(current, "integration", "release", "testdata", "worker", name)
+	}
+	return binaries{compile(t, released, files...), compile(t, current, files...)}
+}
 
 // A fleet is a worker of each version on one server, whose clock the test moves.
 type fleet struct {

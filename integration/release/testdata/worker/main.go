@@ -1,6 +1,6 @@
 // Command worker reads one call as JSON from each line of its input, makes it,
-// and prints the answer as JSON. It uses only the released API, so that it can
-// be built from the release and from the working tree.
+// and prints the answer as JSON. This file uses only the API of the first release,
+// so that it can be built from every release and from the working tree.
 //
 //	worker URL [CLOCK]
 //
@@ -24,13 +24,14 @@ import (
 )
 
 type call struct {
-	Op, Prefix, Policy, Subject, Digits string
-	Cost, Receipt                       int
+	Op, Prefix, Policy, Subject, Digits, Token string
+	Cost, Receipt                              int
+	Hashed                                     bool
 }
 
 type answer struct {
 	Result                 limiter.Result
-	Err, Digits            string
+	Err, Digits, Token     string
 	ExpiresIn, ResendAfter time.Duration
 	Receipt                int
 }
@@ -50,8 +51,15 @@ var (
 )
 
 type worker struct {
-	pool    *redis.Pool
-	refunds []func(context.Context) error // by receipt
+	pool     *redis.Pool
+	receipts []receipt
+}
+
+// A receipt is an earlier Allow or Issue.
+type receipt struct {
+	refund  func(context.Context) error
+	result  limiter.Result
+	request limiter.Request
 }
 
 func main() {
@@ -79,39 +87,57 @@ func main() {
 	}
 }
 
-func (w *worker) do(c call) (a answer, err error) {
-	opts := []limiter.Option{limiter.WithPrefix(c.Prefix), limiter.WithTimeout(time.Minute)}
-	limits := func() *limiter.Limiter { return must(limiter.New(w.pool, "limits", policies[c.Policy], opts...)) }
+// latest.go adds to these, as it does to the policies.
+var (
+	options     = func(call) []limiter.Option { return nil }
+	codeOptions []limiter.Option
+	withToken   = func(codes *limiter.Codes, _ string) *limiter.Codes { return codes }
+	otherOp     = func(*worker, call) (answer, error) { return answer{}, errors.New("unknown operation") }
+)
+
+func commonOptions(c call) []limiter.Option {
+	return append(options(c), limiter.WithPrefix(c.Prefix), limiter.WithTimeout(time.Minute))
+}
+
+func (w *worker) limits(c call) *limiter.Limiter {
+	return must(limiter.New(w.pool, "limits", policies[c.Policy], commonOptions(c)...))
+}
+
+func (w *worker) codes(c call) *limiter.Codes {
 	codes := must(limiter.NewCodes(w.pool, "codes", limiter.CodesConfig{
 		Secrets: [][]byte{bytes.Repeat([]byte("s"), 32)}, Length: 10,
 		Guesses: limiter.Policy{limiter.Sliding(3, time.Hour).Named("guesses")},
-	}, opts...))
-	target := limiter.Target{To: c.Subject, Purpose: "login", Session: "cookie"}
+	}, append(commonOptions(c), codeOptions...)...))
+	return withToken(codes, c.Token)
+}
 
-	a.Receipt = len(w.refunds)
+func (w *worker) do(c call) (a answer, err error) {
+	target := limiter.Target{To: c.Subject, Purpose: "login", Session: "cookie"}
+	a.Receipt = len(w.receipts)
 	switch c.Op {
 	case "allow":
-		a.Result, err = limits().AllowN(ctx, c.Subject, c.Cost)
-		w.refunds = append(w.refunds, a.Result.Refund)
+		l := w.limits(c)
+		a.Result, err = l.AllowN(ctx, c.Subject, c.Cost)
+		w.receipts = append(w.receipts, receipt{a.Result.Refund, a.Result, l.For(c.Subject)})
 	case "peek":
-		a.Result, err = limits().Peek(ctx, c.Subject)
+		a.Result, err = w.limits(c).Peek(ctx, c.Subject)
 	case "charge":
-		err = limits().Charge(ctx, c.Subject, c.Cost)
+		err = w.limits(c).Charge(ctx, c.Subject, c.Cost)
 	case "reset":
-		err = limits().Reset(ctx, c.Subject)
+		err = w.limits(c).Reset(ctx, c.Subject)
 	case "refund":
-		err = w.refunds[c.Receipt](ctx)
+		err = w.receipts[c.Receipt].refund(ctx)
 	case "issue":
 		var code limiter.Code
-		code, err = codes.Issue(ctx, target)
+		code, err = w.codes(c).Issue(ctx, target)
 		a.Digits, a.ExpiresIn, a.ResendAfter = code.Digits(), code.ExpiresIn, code.ResendAfter
-		w.refunds = append(w.refunds, code.Refund)
+		w.receipts = append(w.receipts, receipt{refund: code.Refund})
 	case "verify":
-		err = codes.Verify(ctx, target, c.Digits)
+		err = w.codes(c).Verify(ctx, target, c.Digits)
 	case "unlock":
-		err = codes.Unlock(ctx, c.Subject)
+		err = w.codes(c).Unlock(ctx, c.Subject)
 	default:
-		err = errors.New("unknown operation")
+		return otherOp(w, c)
 	}
 	return a, err
 }
