@@ -9,6 +9,8 @@ import (
 
 	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/cluster"
+	"github.com/limiter/limiter/goredis"
+	"github.com/limiter/limiter/memory"
 )
 
 // workingTree opens this library. runWithRelease compiles a renamed copy of
@@ -17,6 +19,12 @@ import (
 type workingTree struct{}
 
 func (v workingTree) open(set setup, s *scope, t target) decider {
+	if t.topology == inMemory {
+		return v.on(memory.NewPool(memory.WithMaxKeys(set.maxKeys)), set)
+	}
+	if set.goRedis {
+		return v.on(goredis.NewPool(goRedis(s, t, plain)), set)
+	}
 	if t.topology == clustered {
 		pool := must(cluster.NewPool([]string{"redis://" + t.addr}))
 		s.Cleanup(func() { _ = pool.Close() })
@@ -35,8 +43,13 @@ func (v workingTree) open(set setup, s *scope, t target) decider {
 
 func (v workingTree) on(pool limiter.Pool, set setup) decider {
 	opts := []limiter.Option{limiter.WithTimeout(time.Minute)} // a busy machine must not end the run
-	if set.codes {
+	switch set.policy {
+	case "codes":
 		return v.codes(pool, opts)
+	case "concurrent":
+		return v.concurrent(pool, set.slotsTaken, opts)
+	case "settle":
+		return v.settle(pool, opts)
 	}
 	if set.cache {
 		opts = append(opts, limiter.WithRefusalCache(1000))
@@ -59,6 +72,32 @@ func (v workingTree) on(pool limiter.Pool, set setup) decider {
 	return func(ctx context.Context, c call) (bool, error) {
 		res, err := limiters[c.index%len(limiters)].AllowN(ctx, c.subject, c.cost)
 		return res.Allowed, err
+	}
+}
+
+// concurrent takes a slot and releases it, while other slots of the first subject stay taken.
+func (workingTree) concurrent(pool limiter.Pool, taken int, opts []limiter.Option) decider {
+	l := must(limiter.New(pool, "api", limiter.Policy{limiter.Concurrent(10_000, time.Hour)}, opts...))
+	for range taken {
+		must(l.Allow(context.Background(), phone(0)))
+	}
+	return func(ctx context.Context, c call) (bool, error) {
+		res, err := l.Allow(ctx, c.subject)
+		release := res.Hold(ctx)
+		defer release()
+		return res.Allowed, err
+	}
+}
+
+// settle reserves an estimate, and then settles at the call's cost, which may be lower or higher.
+func (workingTree) settle(pool limiter.Pool, opts []limiter.Option) decider {
+	l := must(limiter.New(pool, "api", limiter.Policy{limiter.Window(windowLimit, time.Hour)}, opts...))
+	return func(ctx context.Context, c call) (bool, error) {
+		res, err := l.AllowN(ctx, c.subject, estimate)
+		if err != nil {
+			return false, err
+		}
+		return res.Allowed, res.Settle(ctx, l.For(c.subject).Cost(c.cost))
 	}
 }
 

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/limiter/limiter/memory"
 )
 
 // A race is contenders under one load. The first is ours.
@@ -52,6 +50,8 @@ type call struct {
 const (
 	windowLimit = 1_000_000_000
 	day         = 24 * time.Hour
+	// estimate is what a call reserves before it settles.
+	estimate = 750
 )
 
 // A bucket holds size units, and refills them in span.
@@ -83,11 +83,12 @@ func races(many int) (all []race) {
 
 	window, pair, calls := ours(setup{policy: "window"}), ours(setup{policy: "daily and window"}), ours(setup{policy: "bucket", bucket: callBucket})
 	ownPool := variant("limiter, on a pool of your own", setup{policy: "window", ownPool: true})
+	onGoRedis := variant("limiter, on go-redis", setup{policy: "window", goRedis: true})
 	once, twice := []time.Duration{time.Hour}, []time.Duration{time.Hour, day}
 
 	add("Window", load{callers: 1, headline: true}, window, ownPool, ulules(1, once, pipelined, plain))
-	add("Window", load{callers: 64, headline: true}, window, []contender{onGoRedis}, ulules(1, once, pipelined, plain))
-	add("Window", load{callers: 512, headline: true}, window, ownPool, []contender{onGoRedis},
+	add("Window", load{callers: 64, headline: true}, window, onGoRedis, ulules(1, once, pipelined, plain))
+	add("Window", load{callers: 512, headline: true}, window, ownPool, onGoRedis,
 		ulules(1, once, pipelined, fullDuplex, plain), []contender{handWritten, bareIncr})
 	add("Daily and Window", load{callers: 64}, pair, ulules(1, twice, pipelined))
 	add("Daily and Window", load{callers: 512, headline: true}, pair, ulules(1, twice, pipelined, fullDuplex))
@@ -96,12 +97,13 @@ func races(many int) (all []race) {
 	add("Bucket, random costs", load{callers: 512, maxCost: 4000, headline: true},
 		ours(setup{policy: "bucket", bucket: tokenBucket}), redisRates(tokenBucket, pipelined, fullDuplex))
 	add("Sliding", load{callers: 512}, ours(setup{policy: "sliding"}))
-	add("Concurrent, with Hold", load{callers: 512}, []contender{concurrent("limiter", 0)})
+	add("Allow and Settle", load{callers: 512, maxCost: 1000}, ours(setup{policy: "settle"}))
+	add("Concurrent, with Hold", load{callers: 512}, ours(setup{policy: "concurrent"}))
 	add("Concurrent, one subject", load{callers: 512, subjects: phones[:1]},
-		[]contender{concurrent("limiter", 0), concurrent("limiter, with more slots taken", min(many, 9_400))})
+		ours(setup{policy: "concurrent"}), variant("limiter, with more slots taken", setup{policy: "concurrent", slotsTaken: min(many, 9_400)}))
 	add("200 limiters", load{callers: 512, headline: true}, ours(setup{policy: "window", limiters: 200}), ulules(200, once, pipelined, fullDuplex))
 	add("One subject", load{callers: 512, subjects: phones[:1]}, window, ulules(1, once, pipelined))
-	add("Issue and Verify", load{callers: 512}, ours(setup{codes: true}))
+	add("Issue and Verify", load{callers: 512}, ours(setup{policy: "codes"}))
 
 	for _, topology := range []topology{clustered, sharded} {
 		l := load{topology: topology, callers: 512, headline: topology == clustered}
@@ -118,15 +120,16 @@ func races(many int) (all []race) {
 		add(name, load{roundTrip: roundTrip, callers: 512}, window, peers)
 	}
 
-	local := inProcess(memory.WithMaxKeys(many))
+	local := ours(setup{policy: "window", maxKeys: many})
 	for _, callers := range []int{1, 64} {
-		add("Memory, Window", load{topology: inMemory, callers: callers, headline: true}, []contender{local, ululeInProcess})
+		add("Memory, Window", load{topology: inMemory, callers: callers, headline: true}, local, []contender{ululeInProcess})
 	}
 	add("Memory, many keys", load{topology: inMemory, callers: 1, subjects: phones},
-		[]contender{local, {name: "limiter, a hundredth as many", open: local.open, fewer: 100}}).footnote = longestCalls
+		local, []contender{{name: "limiter, a hundredth as many", open: local[0].open, fewer: 100}}).footnote = longestCalls
 
-	add("Refused flood", load{callers: 64, subjects: phones[:1], refused: true},
-		ours(setup{policy: "cooldown"}), variant("limiter, with the refusal cache", setup{policy: "cooldown", cache: true}))
+	flood := load{callers: 64, subjects: phones[:1], refused: true}
+	add("Refused flood", flood, ours(setup{policy: "cooldown"}))
+	add("Refused flood, with the refusal cache", flood, ours(setup{policy: "cooldown", cache: true}))
 	add("Many subjects", load{callers: 512, subjects: phones}, window, []contender{{name: "limiter, a tenth as many", open: window[0].open, fewer: 10}})
 	add("Many callers", load{callers: min(many, 10_000)}, window).footnote = watchHeap
 	return all
@@ -134,13 +137,17 @@ func races(many int) (all []race) {
 
 // A setup says how to configure this library, in terms that fit any version of it.
 type setup struct {
-	policy   string
-	bucket   bucket
-	limiters int  // how many share the pool, if more than one
-	codes    bool // whether a decision is an Issue and its Verify
-	ownPool  bool
-	cache    bool
+	policy     string
+	bucket     bucket
+	limiters   int // how many share the pool, if more than one
+	slotsTaken int // of the first subject, throughout
+	maxKeys    int // of a memory pool
+	goRedis    bool
+	ownPool    bool
+	cache      bool
 }
+
+const releasedName = "released"
 
 // released opens the last release. It is nil unless runWithRelease built this program.
 var released func(setup, *scope, target) decider
@@ -149,7 +156,7 @@ var released func(setup, *scope, target) decider
 func ours(set setup) []contender {
 	versions := variant("limiter", set)
 	if released != nil {
-		versions = append(versions, contender{name: "released", open: func(s *scope, t target) decider { return released(set, s, t) }})
+		versions = append(versions, contender{name: releasedName, open: func(s *scope, t target) decider { return released(set, s, t) }})
 	}
 	return versions
 }

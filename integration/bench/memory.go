@@ -8,40 +8,8 @@ import (
 	ulule "github.com/ulule/limiter/v3"
 	ululememory "github.com/ulule/limiter/v3/drivers/store/memory"
 
-	"github.com/limiter/limiter"
-	"github.com/limiter/limiter/goredis"
 	"github.com/limiter/limiter/memory"
 )
-
-// This file has the contenders that the last release lacks, and so cannot be in ours.go.
-
-var onGoRedis = contender{name: "limiter, on go-redis", open: func(s *scope, t target) decider {
-	return workingTree{}.on(goredis.NewPool(goRedis(s, t, plain)), setup{policy: "window"})
-}}
-
-// concurrent takes a slot and releases it, while other slots of the first subject stay taken.
-func concurrent(name string, taken int) contender {
-	return contender{name: name, open: func(s *scope, t target) decider {
-		pool := must(limiter.NewPool("redis://" + t.addr))
-		s.Cleanup(func() { _ = pool.Close() })
-		l := must(limiter.New(pool, "api", limiter.Policy{limiter.Concurrent(10_000, time.Hour)}, limiter.WithTimeout(time.Minute)))
-		for range taken {
-			must(l.Allow(context.Background(), phone(0)))
-		}
-		return func(ctx context.Context, c call) (bool, error) {
-			res, err := l.Allow(ctx, c.subject)
-			release := res.Hold(ctx)
-			defer release()
-			return res.Allowed, err
-		}
-	}}
-}
-
-func inProcess(opts ...memory.Option) contender {
-	return contender{name: "limiter", open: func(*scope, target) decider {
-		return workingTree{}.on(memory.NewPool(opts...), setup{policy: "window"})
-	}}
-}
 
 var ululeInProcess = contender{name: "ulule, memory store", peer: true, open: func(*scope, target) decider {
 	return askUlule([][]*ulule.Limiter{{ulule.New(ululememory.NewStore(), ulule.Rate{Period: time.Hour, Limit: windowLimit})}})
@@ -52,8 +20,12 @@ var ululeInProcess = contender{name: "ulule, memory store", peer: true, open: fu
 func longestCalls(r race, _ settings) string {
 	text := "The longest call on `memory`:"
 	for _, c := range r.contenders {
+		if c.name == releasedName {
+			continue
+		}
 		now, keys := time.Now(), len(r.subjects)/max(c.fewer, 1)
-		decide := inProcess(memory.WithMaxKeys(keys), memory.WithClock(func() time.Time { return now })).open(nil, target{})
+		pool := memory.NewPool(memory.WithMaxKeys(keys), memory.WithClock(func() time.Time { return now }))
+		decide := workingTree{}.on(pool, setup{policy: "window"})
 		fill := func(first int) (longest time.Duration) {
 			for i := range keys {
 				next, began := call{subject: phone(first + i), cost: 1}, time.Now()
