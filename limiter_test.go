@@ -1,159 +1,145 @@
 package limiter_test
 
+// These tests are an introduction: "10 a day and 1 a minute" on a plain miniredis,
+// as you would test your own program. The thorough ones are in internal/apitest.
+
 import (
-	"context"
-	"errors"
-	"fmt"
-	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/gomodule/redigo/redis"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	. "github.com/limiter/limiter"
-	"github.com/limiter/limiter/internal/store/storetest"
-	"github.com/limiter/limiter/memory"
+	"github.com/limiter/limiter"
 )
 
-func TestStores(t *testing.T) {
-	t.Parallel()
-	for name, c := range map[string]struct {
-		start func(*testing.T) opener
-		wrap  func(Pool) Pool
-	}{
-		"memory": {onMemory, nil}, "memory sharded": {onMemory, Sharded},
-		"miniredis": {onMiniredis, nil}, "miniredis sharded": {onMiniredis, Sharded},
-		"redis": {onRedis, nil}, "redis sharded": {onRedis, Sharded}, "redis found to be sharded": {onRedis, crossSlot},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			open := c.start(t)
-			storetest.Run(t, func(t *testing.T, start time.Time) (Pool, func(time.Duration)) {
-				pool, advance := open(start)
-				check := func() { everyKeyExpires(t, pool) }
-				t.Cleanup(check)
-				wrapped := pool
-				if c.wrap != nil {
-					wrapped = c.wrap(pool)
-				}
-				return wrapped, func(d time.Duration) { check(); advance(d) }
-			})
+const alice, bob = "+8613512345678", "+447400123456"
+
+// A testRedis is a miniredis whose clock the test moves.
+type testRedis struct {
+	*miniredis.Miniredis
+	now time.Time
+}
+
+// startRedis starts a server whose clock stands at noon, UTC.
+func startRedis(t *testing.T) (*testRedis, *redis.Pool) {
+	server := &testRedis{miniredis.RunT(t), time.Date(2026, 1, 15, 12, 0, 0, 0, time.UTC)}
+	server.SetTime(server.now)
+	pool, err := limiter.NewPool("redis://" + server.Addr())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = pool.Close() })
+	return server, pool
+}
+
+// advance moves both of miniredis's clocks: the time that it tells, and the TTLs.
+func (r *testRedis) advance(d time.Duration) {
+	r.now = r.now.Add(d)
+	r.SetTime(r.now)
+	r.FastForward(d)
+}
+
+func newSMSLimiter(t *testing.T, pool limiter.Pool) *limiter.Limiter {
+	sms, err := limiter.New(pool, "sms", limiter.Policy{
+		limiter.Daily(10, time.UTC),
+		limiter.Cooldown(time.Minute),
+	})
+	require.NoError(t, err)
+	return sms
+}
+
+func allow(t *testing.T, sms *limiter.Limiter, phone string) limiter.Result {
+	res, err := sms.Allow(t.Context(), phone)
+	require.NoError(t, err)
+	return res
+}
+
+func leftToday(res limiter.Result) int { return res.Rules[0].Remaining }
+
+func TestOneAMinute(t *testing.T) {
+	server, pool := startRedis(t)
+	sms := newSMSLimiter(t, pool)
+	assert.True(t, allow(t, sms, alice).Allowed)
+
+	server.advance(20 * time.Second)
+	res := allow(t, sms, alice)
+	assert.False(t, res.Allowed)
+	assert.Equal(t, "cooldown", res.Rule)
+	assert.Equal(t, 40*time.Second, res.RetryAfter)
+	assert.True(t, allow(t, sms, bob).Allowed, "each subject has its own counters")
+
+	server.advance(res.RetryAfter - time.Millisecond)
+	assert.False(t, allow(t, sms, alice).Allowed, "the wait is exact")
+	server.advance(time.Millisecond)
+	assert.True(t, allow(t, sms, alice).Allowed)
+}
+
+func TestTenADay(t *testing.T) {
+	server, pool := startRedis(t)
+	sms := newSMSLimiter(t, pool)
+	for range 10 {
+		assert.True(t, allow(t, sms, alice).Allowed)
+		server.advance(time.Hour)
+	}
+
+	res := allow(t, sms, alice)
+	assert.False(t, res.Allowed)
+	assert.Equal(t, "daily", res.Rule)
+	assert.Equal(t, 2*time.Hour, res.RetryAfter, "it is 22:00, and the day ends at midnight")
+
+	server.advance(res.RetryAfter)
+	assert.Equal(t, 9, leftToday(allow(t, sms, alice)))
+}
+
+func TestARefusalCostsNoQuota(t *testing.T) {
+	_, pool := startRedis(t)
+	sms := newSMSLimiter(t, pool)
+	allow(t, sms, alice)
+	for range 20 {
+		res := allow(t, sms, alice)
+		assert.False(t, res.Allowed)
+		assert.Equal(t, 9, leftToday(res))
+	}
+}
+
+func TestAMessageThatWasNotSentIsRefunded(t *testing.T) {
+	_, pool := startRedis(t)
+	sms := newSMSLimiter(t, pool)
+	unsent := allow(t, sms, alice)
+	require.NoError(t, unsent.Refund(t.Context()))
+
+	res := allow(t, sms, alice)
+	assert.True(t, res.Allowed, "the cooldown is undone too")
+	assert.Equal(t, 9, leftToday(res))
+}
+
+func TestOfManyCallersAtOnceExactlyOneIsAdmitted(t *testing.T) {
+	_, pool := startRedis(t)
+	var admitted atomic.Int64
+	var callers sync.WaitGroup
+	for range 20 {
+		sms := newSMSLimiter(t, pool) // limiters of one name share their counters, as processes do
+		callers.Go(func() {
+			res, err := sms.Allow(t.Context(), alice)
+			assert.NoError(t, err)
+			if res.Allowed {
+				admitted.Add(1)
+			}
 		})
 	}
+	callers.Wait()
+	assert.EqualValues(t, 1, admitted.Load())
 }
 
-func everyKeyExpires(t *testing.T, pool Pool) {
-	if pool, ok := pool.(*redis.Pool); ok {
-		for _, key := range keys(t, pool) {
-			require.Positive(t, do(t, pool, "PTTL", key), key)
-		}
-	}
-}
+func TestNothingIsAdmittedWhileRedisIsDown(t *testing.T) {
+	server, pool := startRedis(t)
+	sms := newSMSLimiter(t, pool)
+	server.Close()
 
-func TestConcurrentCallersGetExactlyTheLimit(t *testing.T) {
-	onBothLive(t, func(t *testing.T, pool *redis.Pool) {
-		for _, limit := range []Limit{Window(50, hour), Sliding(50, hour), Bucket(1, day, 50), Between(50, noon, noon.AddDate(100, 0, 0)), Concurrent(50, hour)} {
-			var limiters [4]*Limiter
-			for i := range limiters {
-				limiters[i] = build(t, pool, "shared", Policy{limit})
-			}
-			assert.Equal(t, 50, atOnce(200, func(i int) bool { return allow(t, limiters[i%4], "alice").Allowed }))
-		}
-	})
-}
-
-func TestPrefixAndNormalizer(t *testing.T) {
-	s := startEmbedded(t, noon)
-	errNoAt := errors.New("no @")
-	l := build(t, s.Pool(), "mail", Policy{Cooldown(hour)}, WithPrefix("rl:eu"), WithNormalizer(func(to string) (string, error) {
-		if !strings.Contains(to, "@") {
-			return "", errNoAt
-		}
-		return strings.ToLower(to), nil
-	}))
-	assert.True(t, allow(t, l, "Ann@example.com").Allowed)
-	assert.False(t, allow(t, l, "ann@EXAMPLE.com").Allowed)
-	assert.Equal(t, []string{"rl:eu:{mail:ann@example.com}:c3600000"}, keys(t, s.Pool()))
-
-	_, err := l.Allow(ctx, "ann")
-	assert.ErrorIs(t, err, ErrInvalid)
-	assert.ErrorIs(t, err, errNoAt)
-	require.NoError(t, l.Reset(ctx, "ANN@example.com"))
-	assert.Empty(t, keys(t, s.Pool()))
-}
-
-func TestUnlimitedNeedsNoRedis(t *testing.T) {
-	res := allow(t, build(t, noRedis(t), "test", Policy{Unlimited()}), "alice")
-	assert.True(t, res.Allowed)
-	assert.Zero(t, res.Status)
-	assert.Empty(t, res.Rules)
-	assert.NoError(t, res.Refund(ctx))
-}
-
-func TestARuleThatKeepsMissingTheClockIsAskedFiveTimes(t *testing.T) {
-	s := startEmbedded(t, noon)
-	asked := 0
-	l := build(t, s.Pool(), "test", Policy{ruleOf(func(_ string, now time.Time) Limit {
-		asked++
-		s.Advance(second)
-		return Between(1, now, now.Add(ms))
-	})})
-	_, err := l.Allow(ctx, "alice")
-	assert.ErrorContains(t, err, "drift")
-	assert.Equal(t, 5, asked)
-	assert.Empty(t, keys(t, s.Pool()))
-}
-
-func TestAClockThatStepsBackTakesNoQuotaFromABucket(t *testing.T) {
-	onMemoryAndRedis(t, func(t *testing.T, pool Pool, advance func(time.Duration)) {
-		l := build(t, pool, "test", Policy{Bucket(100, minute, 100)})
-		first := allow(t, l, "alice")
-		advance(-5 * minute)
-		assert.Equal(t, 99, peek(t, l, "alice").Remaining)
-		admit(t, l.For("alice").Cost(99))
-		wait := allow(t, l, "alice").RetryAfter
-		advance(wait - ms)
-		assert.Equal(t, ms, allow(t, l, "alice").RetryAfter)
-		require.NoError(t, first.Refund(ctx))
-		assert.LessOrEqual(t, peek(t, l, "alice").Remaining, 1)
-	})
-}
-
-func TestRetryAfterStaysTrueWhenTheClockStepsBack(t *testing.T) {
-	onMemoryAndRedis(t, func(t *testing.T, pool Pool, advance func(time.Duration)) {
-		for i, limit := range []Limit{Window(1, minute), Sliding(1, minute), Bucket(1, minute, 1), Concurrent(1, minute), Backoff(hour, minute)} {
-			l := build(t, pool, fmt.Sprint("test", i), Policy{limit})
-			allow(t, l, "alice")
-			advance(-5 * minute)
-			res := allow(t, l, "alice")
-			advance(res.RetryAfter - ms)
-			assert.Equal(t, ms, allow(t, l, "alice").RetryAfter, res.Rule)
-			advance(ms)
-			assert.True(t, allow(t, l, "alice").Allowed, res.Rule)
-		}
-	})
-}
-
-func TestTheObserverHearsOfTheNewCalls(t *testing.T) {
-	var heard []string
-	observe := WithObserver(func(_ context.Context, e Event) {
-		heard = append(heard, fmt.Sprint(e.Limiter, " ", e.Op, " ", e.Subject, " ", e.Err != nil))
-	})
-	pool := memory.NewPool()
-	a, b := build(t, pool, "a", Policy{Blocklist(), Concurrent(1, hour)}, observe), build(t, pool, "b", plenty, observe)
-	require.NoError(t, a.Block(ctx, "x", hour))
-	require.NoError(t, a.Unblock(ctx, "x"))
-	require.Error(t, b.Block(ctx, "y", hour))
-	_, err := PeekAll(ctx, a.For("x"), b.For("y"))
-	require.NoError(t, err)
-	res, err := WaitAll(ctx, a.For("x"), b.For("y"))
-	require.NoError(t, err)
-	res.Hold(ctx)()
-	assert.Equal(t, []string{
-		"a block x false", "a unblock x false", "b block y true", "a peek x false", "b peek y false", "a wait x false", "b wait y false",
-	}, heard)
-	require.NoError(t, res.Settle(ctx, b.For("y").Cost(3)))
-	assert.Contains(t, heard, "b settle y false")
+	res, err := sms.Allow(t.Context(), alice)
+	assert.ErrorIs(t, err, limiter.ErrUnavailable)
+	assert.False(t, res.Allowed)
 }

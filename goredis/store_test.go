@@ -11,7 +11,7 @@ import (
 	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/embedded"
 	"github.com/limiter/limiter/goredis"
-	"github.com/limiter/limiter/internal/store/storetest"
+	"github.com/limiter/limiter/internal/storetest"
 )
 
 func TestTheStoreSuite(t *testing.T) {

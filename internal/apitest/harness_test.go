@@ -1,4 +1,4 @@
-package limiter_test
+package apitest
 
 import (
 	"context"
@@ -16,7 +16,7 @@ import (
 	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/embedded"
 	"github.com/limiter/limiter/internal/redistest"
-	"github.com/limiter/limiter/internal/store/storetest"
+	"github.com/limiter/limiter/internal/storetest"
 )
 
 const (

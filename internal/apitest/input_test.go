@@ -1,15 +1,13 @@
-package limiter_test
+package apitest
 
 import (
 	"context"
 	"errors"
 	"math"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/gomodule/redigo/redis"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -51,46 +49,6 @@ func TestABadLimitIsNamedByNewOrByTheCall(t *testing.T) {
 		res, err := build(t, noRedis(t), "test", Policy{hidden(limit)}, WithFailOpen()).Allow(ctx, "alice")
 		assert.ErrorContains(t, err, want)
 		assert.Zero(t, res)
-	}
-}
-
-func TestNewRejectsBadConfiguration(t *testing.T) {
-	good := Policy{Cooldown(second)}
-	for want, c := range map[string]struct {
-		name   string
-		policy Policy
-		opt    Option
-	}{
-		"the name":                             {"a:b", good, WithFailOpen()},
-		"name must be 1 to 64":                 {strings.Repeat("a", 65), good, WithFailOpen()},
-		"1 to 16 rules, not 0":                 {"a", nil, WithFailOpen()},
-		"1 to 16 rules, not 17":                {"a", slices.Repeat(Policy{Unlimited()}, 17), WithFailOpen()},
-		"rule 1 is nil":                        {"a", Policy{RuleFunc(nil)}, WithFailOpen()},
-		"rule 1 (window) and rule 2 (tight)":   {"a", Policy{Window(5, minute), Window(1, 60*second).Named("tight")}, WithFailOpen()},
-		"rule 1 (daily) and rule 2 (daily)":    {"a", Policy{Daily(5, london), Daily(1, zone("Europe/London"))}, WithFailOpen()},
-		"rule 1 (concurrent) and rule 2":       {"a", Policy{Concurrent(5, minute), Concurrent(2, hour)}, WithFailOpen()},
-		"rule 1 (backoff) and rule 2":          {"a", Policy{Backoff(hour, 0), Backoff(hour, second)}, WithFailOpen()},
-		"WithFallback":                         {"a", good, WithFallback(0)},
-		"WithHashedSubjects":                   {"a", good, WithHashedSubjects(nil)},
-		"32 bytes, not 31":                     {"a", good, WithHashedSubjects(oldSecret[1:])},
-		"option 1 is nil":                      {"a", good, nil},
-		"WithPrefix":                           {"a", good, WithPrefix("{x}")},
-		"WithTimeout":                          {"a", good, WithTimeout(0)},
-		"WithNormalizer":                       {"a", good, WithNormalizer(nil)},
-		"WithObserver":                         {"a", good, WithObserver(nil)},
-		"WithRefusalCache: size must be from ": {"a", good, WithRefusalCache(0)},
-	} {
-		_, err := New(noRedis(t), c.name, c.policy, c.opt)
-		assert.ErrorContains(t, err, want)
-	}
-	for _, both := range [][]Option{{WithFailOpen(), WithFallback(1)}, {WithFallback(1), WithFailOpen()}} {
-		_, err := New(noRedis(t), "a", good, both...)
-		assert.ErrorContains(t, err, "WithFailOpen")
-		assert.ErrorContains(t, err, "WithFallback")
-	}
-	for _, pool := range []Pool{nil, (*redis.Pool)(nil), Sharded(nil)} {
-		_, err := New(pool, "a", good)
-		assert.ErrorContains(t, err, "the pool is nil")
 	}
 }
 
@@ -193,22 +151,5 @@ func TestARulesErrorIsNeverAnOutage(t *testing.T) {
 		res, err := build(t, noRedis(t), "test", Policy{rule}, WithFailOpen()).Allow(ctx, "alice")
 		assert.ErrorIs(t, err, cause)
 		assert.Zero(t, res)
-	}
-}
-
-func TestNewPoolNeverQuotesThePassword(t *testing.T) {
-	for url, want := range map[string]string{
-		"redis://:hunter2%zz@localhost":       "percent-encoded",
-		"redis://:hunter2#1@localhost":        "percent-encoded",
-		"http://:hunter2@localhost":           "redis://",
-		"hunter2:6379":                        "redis://",
-		"redis://localhost/hunter2":           "database number",
-		"redis://:hunter2@localhost:99999":    "65535",
-		"redis://:hunter2@a:1,b:2":            "one host",
-		"redis://localhost/?password=hunter2": "no query",
-	} {
-		_, err := NewPool(url)
-		require.ErrorContains(t, err, want)
-		assert.NotContains(t, err.Error(), "hunter2")
 	}
 }

@@ -1,4 +1,4 @@
-package limiter_test
+package apitest
 
 import (
 	"os/exec"
@@ -13,7 +13,7 @@ import (
 const module = "github.com/limiter/limiter"
 
 func goList(t *testing.T, args ...string) []string {
-	out, err := exec.Command("go", append([]string{"list"}, args...)...).Output()
+	out, err := exec.Command("go", append([]string{"-C", root, "list"}, args...)...).Output()
 	require.NoError(t, err)
 	return strings.Fields(string(out))
 }

@@ -1,4 +1,4 @@
-package limiter_test
+package apitest
 
 import (
 	"flag"
@@ -16,7 +16,7 @@ import (
 
 // TestMain seeds the property tests. To search further:
 //
-//	go test -run 'Model|Agrees' . -rapid.seed=0 -rapid.checks=5000
+//	go test -run 'Model|Agrees' ./internal/apitest -rapid.seed=0 -rapid.checks=5000
 func TestMain(m *testing.M) {
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
 		if err := flag.Set(name, value); err != nil {

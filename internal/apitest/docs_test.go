@@ -1,4 +1,4 @@
-package limiter_test
+package apitest
 
 import (
 	"os"
@@ -11,10 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// root is the top directory of the module.
+const root = "../.."
+
 func readAll(t *testing.T, patterns ...string) map[string]string {
 	texts := map[string]string{}
 	for _, pattern := range patterns {
-		names, _ := filepath.Glob(pattern)
+		names, _ := filepath.Glob(filepath.Join(root, pattern))
 		require.NotEmpty(t, names, pattern)
 		for _, name := range names {
 			text, err := os.ReadFile(name)

@@ -1,4 +1,4 @@
-package limiter_test
+package apitest
 
 import (
 	"encoding/base64"
@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	. "github.com/limiter/limiter"
-	"github.com/limiter/limiter/internal/store/storetest"
+	"github.com/limiter/limiter/internal/storetest"
 	"github.com/limiter/limiter/memory"
 )
 
