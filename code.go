@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"time"
-
-	"github.com/limiter/limiter/internal/store"
 )
 
 // A Code is an issued code, to deliver. Printing, logging or marshalling it
@@ -23,8 +21,8 @@ type Code struct {
 	Fixed bool
 
 	// Some verbs make fmt follow a pointer to a struct, but none to a string.
-	digits  *string
-	charged *admission // its last part is the recipient's pause
+	digits    *string
+	admission *admission // its last request is the recipient's pause
 }
 
 // Digits returns the code, leading zeros included.
@@ -42,13 +40,13 @@ func (c Code) Digits() string {
 // The code stays, since an earlier message may carry it. Like [Result.Refund],
 // it acts once, and even if ctx is cancelled.
 func (c Code) Refund(ctx context.Context) error {
-	if c.charged == nil {
+	if c.admission == nil {
 		return nil
 	}
-	return c.charged.refund(ctx, func(d *decision) {
-		pause := &d.parts[len(d.parts)-1]
-		pause.action, pause.skipRules = store.Extend, false
-	})
+	if ctx == nil {
+		return errNilContext
+	}
+	return c.admission.refund(ctx, c.admission.RefundCode)
 }
 
 // A CodeStatus is what [Codes.Peek] knows of a target.

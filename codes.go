@@ -6,9 +6,9 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
+	"github.com/limiter/limiter/internal/engine"
 	"github.com/limiter/limiter/internal/otp"
 	"github.com/limiter/limiter/internal/store"
 )
@@ -19,6 +19,7 @@ import (
 // Codes is safe for concurrent use, and never fails open. Make it once, with
 // [NewCodes]. There is nothing to close.
 type Codes struct {
+	base     *Limiter // has the name, the pool and the options; its own rules are never applied
 	keys     *otp.Keyring
 	ttl      int64 // milliseconds
 	attempts int64
@@ -28,24 +29,15 @@ type Codes struct {
 	token             *string // a pointer, so that it is not printed
 }
 
-// A limitSet is the limiters of a Codes. They share its name, and each has a namespace.
+// A limitSet is the limiters of a Codes. They differ in the names of their
+// counters, and in when they are charged.
 type limitSet struct {
 	namespace             string
-	sends, guesses, pause *Limiter
+	sends, guesses, pause *engine.Limiter
 }
 
-// A Target is what a code is for. Each target has its own code, but the limits
-// belong to the recipient, across purposes and sessions.
-type Target struct {
-	// To is a phone number or e-mail address. It passes through the normalizer.
-	To string
-	// Purpose is optional, such as "login" or "reset".
-	Purpose string
-	// Session is optional, and advised. It binds the code to one browser or
-	// transaction, so that a stranger can neither use it nor spend its attempts.
-	// Only its hash is stored.
-	Session string
-}
+// all returns the limiters. The pause is the last, where a refund looks for it.
+func (s *limitSet) all() []*engine.Limiter { return []*engine.Limiter{s.sends, s.guesses, s.pause} }
 
 // refundPause keeps retries from overloading a provider that is down.
 const refundPause = 5 * time.Second
@@ -76,8 +68,13 @@ func newCodes(pool Pool, name string, cfg CodesConfig, opts []Option) (*Codes, e
 		return nil, errors.New("codes cannot use WithFallback: the codes are in Redis")
 	}
 	c := &Codes{
-		keys: otp.NewKeyring(cfg.Secrets, cfg.Length), ttl: millis(cfg.TTL), attempts: int64(cfg.Attempts),
-		fixed: func(string) string { return "" }, everyone: newLimitSet(base, "", cfg), trusted: newLimitSet(base, "device.", cfg),
+		base:     base,
+		keys:     otp.NewKeyring(cfg.Secrets, cfg.Length),
+		ttl:      store.Span(cfg.TTL),
+		attempts: int64(cfg.Attempts),
+		fixed:    func(string) string { return "" },
+		everyone: newLimitSet(base.engine, "", cfg),
+		trusted:  newLimitSet(base.engine, "device.", cfg),
 	}
 	if base.fixedCodes != nil {
 		if c.fixed, err = base.fixedCodes(&base.options, cfg.Length); err != nil {
@@ -87,33 +84,19 @@ func newCodes(pool Pool, name string, cfg CodesConfig, opts []Option) (*Codes, e
 	return c, nil
 }
 
-func newLimitSet(base *Limiter, namespace string, cfg CodesConfig) limitSet {
-	variant := func(name string, pay store.Action, policy Policy) *Limiter {
-		l := *base
-		l.namespace, l.pay, l.policy = namespace+name, pay, policy
-		l.resolved, l.refusals = make([]atomic.Pointer[resolvedLimit], len(policy)), nil
-		if pay != store.PayOnAdmission { // so that the observer is told of a refund once
-			l.observe = nil
-		}
-		return &l
+func newLimitSet(base *engine.Limiter, namespace string, cfg CodesConfig) limitSet {
+	limiterFor := func(policy Policy, counters string, pay store.Action) *engine.Limiter {
+		return base.ForCodes(policy.forEngine(keyspace{base.Scope, namespace + counters}), pay)
 	}
 	pause := Cooldown(refundPause).Named("refund")
 	pause.quiet = true
 	return limitSet{
 		namespace: namespace,
-		sends:     variant("send.", store.PayOnAdmission, cfg.Sends),
-		guesses:   variant("guess.", store.PayOnWrongGuess, cfg.Guesses),
-		pause:     variant("hold.", store.PayNever, Policy{pause}),
+		sends:     limiterFor(cfg.Sends, "send.", store.PayOnAdmission),
+		guesses:   limiterFor(cfg.Guesses, "guess.", store.PayOnWrongGuess),
+		pause:     limiterFor(Policy{pause}, "hold.", store.PayNever),
 	}
 }
-
-var (
-	opIssue    = &operation{name: "issue", op: store.Issue, noSlots: true}
-	opVerify   = &operation{name: "verify", op: store.Verify, noSlots: true}
-	opCheck    = &operation{name: "check", op: store.Compare, noSlots: true}
-	opPeekCode = &operation{name: "peek", op: store.PeekCode, noSlots: true}
-	opUnlock   = &operation{name: "unlock", op: store.Update, action: store.Reset}
-)
 
 // Issue charges the Sends policy and the requests in also, such as a limit for
 // each IP address, and stores a code, all in one atomic step. You deliver it. If a
@@ -127,34 +110,50 @@ var (
 // The requests are as for [AllowAll], but may not have a [Concurrent] rule. Across
 // shards they are charged first, and refunded if the rest refuses.
 func (c *Codes) Issue(ctx context.Context, t Target, also ...Request) (Code, error) {
-	call := c.begin(ctx, opIssue, t, also)
-	if call.err != nil {
-		return Code{}, call.end(ctx, call.err)
+	if err := c.usable(); err != nil {
+		return Code{}, err
 	}
-	nonce, digits := rand.Text(), fixedDigits
+	call := c.begin("issue", t)
+	call.addSendRequests(ctx, also)
+	nonce := rand.Text()
+	digits := fixedDigits
 	if call.fixed == "" {
 		digits = c.keys.Digits(c.keys.First, nonce, call.target)
 	}
 	draft := call.code(digits)
-	draft.Secret, draft.Nonce, draft.TTL, draft.Attempts = c.keys.First, nonce, c.ttl, c.attempts
-	stored, err := call.execute(ctx)
-	if err != nil {
+	draft.Secret, draft.Nonce = c.keys.First, nonce
+	draft.TTL, draft.Attempts = c.ttl, c.attempts
+	if err := call.decide(ctx, store.Issue, draft); err != nil {
 		return Code{}, call.end(ctx, err)
 	}
 
-	code := Code{To: call.target.To, ExpiresIn: duration(c.ttl), Resent: stored.Nonce != nonce, Fixed: call.fixed != "", digits: &digits}
-	for check, reading := range call.d.readings() {
-		if !check.Shadow {
-			code.ResendAfter = max(code.ResendAfter, duration(reading.Next))
-		}
+	stored := call.decision.Code
+	code := Code{
+		To: call.target.To, ExpiresIn: store.Duration(c.ttl), ResendAfter: untilNextSend(&call.decision),
+		Resent: stored.Nonce != nonce, Fixed: call.fixed != "",
 	}
-	if code.Fixed {
+	switch {
+	case code.Fixed:
 		digits = call.fixed
-	} else if code.charged = call.res.charged; code.Resent {
+	case code.Resent:
 		digits = c.keys.Digits(stored.Secret, stored.Nonce, call.target)
 	}
-	call.res.charged = nil
+	code.digits = &digits
+	if !code.Fixed {
+		code.admission = call.newAdmission()
+		code.admission.observers = append(code.admission.observers, call.ownReport().observers...)
+	}
 	return code, call.end(ctx, nil)
+}
+
+// untilNextSend returns the time until every enforced limit of an Issue would admit another.
+func untilNextSend(d *engine.Decision) (wait time.Duration) {
+	for i := range d.Readings {
+		if r := &d.Readings[i]; !r.Limit.Shadow {
+			wait = max(wait, store.Duration(r.Next))
+		}
+	}
+	return wait
 }
 
 // fixedDigits stands for a fixed code in the store, so that changing the code
@@ -171,18 +170,22 @@ const fixedDigits = "fixed"
 // is charged to them unless one refuses. A wrong guess at a live code also costs
 // one attempt and one unit of Guesses, which only time and [Codes.Unlock] give back.
 func (c *Codes) Verify(ctx context.Context, t Target, typed string, also ...Request) error {
-	return c.compare(ctx, opVerify, t, typed, also)
+	return c.compare(ctx, "verify", store.Verify, t, typed, also)
 }
 
 // Check is [Codes.Verify], except that a right code stays live and keeps its
 // attempts. A wrong one costs the same. It is for a code that is checked on one
 // screen and used on the next, as in a password reset. Only Verify authorises.
 func (c *Codes) Check(ctx context.Context, t Target, typed string, also ...Request) error {
-	return c.compare(ctx, opCheck, t, typed, also)
+	return c.compare(ctx, "check", store.Compare, t, typed, also)
 }
 
-func (c *Codes) compare(ctx context.Context, op *operation, t Target, typed string, also []Request) error {
-	call := c.begin(ctx, op, t, also)
+func (c *Codes) compare(ctx context.Context, name string, op store.Op, t Target, typed string, also []Request) error {
+	if err := c.usable(); err != nil {
+		return err
+	}
+	call := c.begin(name, t)
+	call.addRequests(ctx, also, call.limits.guesses)
 	if call.err != nil {
 		return call.end(ctx, call.err)
 	}
@@ -194,16 +197,17 @@ func (c *Codes) compare(ctx context.Context, op *operation, t Target, typed stri
 	if subtle.ConstantTimeCompare([]byte(digits), []byte(call.fixed)) == 1 {
 		digits = fixedDigits
 	}
-	call.code(digits)
-	state, err := call.execute(ctx)
-	switch {
-	case err != nil || state.Verdict == store.Right:
-	case state.Verdict == store.Wrong:
-		err = &WrongCodeError{AttemptsLeft: int(state.Attempts)}
-	default:
-		err = ErrNoCode
+	if err := call.decide(ctx, op, call.code(digits)); err != nil {
+		return call.end(ctx, err)
 	}
-	return call.end(ctx, err)
+	switch state := call.decision.Code; state.Verdict {
+	case store.Right:
+		return call.end(ctx, nil)
+	case store.Wrong:
+		return call.end(ctx, &WrongCodeError{AttemptsLeft: int(state.Attempts)})
+	default:
+		return call.end(ctx, ErrNoCode)
+	}
 }
 
 // Peek reports whether [Codes.Issue] would send now, and whether the target has a
@@ -212,23 +216,33 @@ func (c *Codes) compare(ctx context.Context, op *operation, t Target, typed stri
 // The answer reveals the recipient's activity, such as a recent sign-in. Take
 // care about showing it to strangers.
 func (c *Codes) Peek(ctx context.Context, t Target, also ...Request) (CodeStatus, error) {
-	call := c.begin(ctx, opPeekCode, t, also)
-	var status CodeStatus
-	if call.err == nil {
-		call.code("")
-		if state, _ := call.execute(ctx); call.err == nil {
-			status = CodeStatus{Result: call.res, ExpiresIn: duration(state.TTL), AttemptsLeft: int(state.Attempts), Trusted: call.set == &c.trusted}
-		}
+	if err := c.usable(); err != nil {
+		return CodeStatus{}, err
 	}
-	return status, call.end(ctx, call.err)
+	call := c.begin("peek", t)
+	call.addSendRequests(ctx, also)
+	_ = call.decide(ctx, store.PeekCode, call.code("")) // a refusal is no error here
+	if call.err != nil {
+		return CodeStatus{}, call.end(ctx, call.err)
+	}
+	state := call.decision.Code
+	status := CodeStatus{
+		Result: call.res, ExpiresIn: store.Duration(state.TTL), AttemptsLeft: int(state.Attempts),
+		Trusted: call.limits == &c.trusted,
+	}
+	return status, call.end(ctx, nil)
 }
 
 // Unlock clears the recipient's Sends and Guesses, with and without a device token,
 // for a support desk. Live codes stay, with the attempts they have left.
 func (c *Codes) Unlock(ctx context.Context, to string) error {
-	call := c.begin(ctx, opUnlock, Target{To: to}, nil)
+	if err := c.usable(); err != nil {
+		return err
+	}
+	call := c.begin("unlock", Target{To: to})
+	call.addRequests(ctx, nil, append(c.everyone.all(), c.trusted.all()...)...)
 	if call.err == nil {
-		call.err = call.d.execute(ctx)
+		call.err = engine.ResetAll(ctx, call.requests)
 	}
 	return call.end(ctx, call.err)
 }
@@ -243,13 +257,13 @@ const tokenLifetime = 180 * 24 * time.Hour
 // days by this host's clock. It is not a credential: a code is still needed.
 // Removing a secret invalidates its tokens, and nothing else revokes one.
 func (c *Codes) Remember(to string) (token string, err error) {
-	if c == nil || c.keys == nil {
-		return "", errNoCodes
-	}
-	if to, err = c.everyone.sends.clean(to); err != nil {
+	if err := c.usable(); err != nil {
 		return "", err
 	}
-	return c.keys.Token(c.everyone.sends.name, to, time.Now().Add(tokenLifetime)), nil
+	if to, err = c.base.clean(to); err != nil {
+		return "", err
+	}
+	return c.keys.Token(c.base.engine.Name, to, time.Now().Add(tokenLifetime)), nil
 }
 
 // Device returns the same codes for a caller who presents a token from

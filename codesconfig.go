@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/limiter/limiter/internal/bounds"
 	"github.com/limiter/limiter/internal/otp"
 )
 
@@ -36,7 +37,9 @@ type CodesConfig struct {
 
 // complete fills in the defaults, and checks the whole.
 func (cfg CodesConfig) complete() (CodesConfig, error) {
-	cfg.Length, cfg.TTL, cfg.Attempts = cmp.Or(cfg.Length, 6), cmp.Or(cfg.TTL, 5*time.Minute), cmp.Or(cfg.Attempts, 5)
+	cfg.Length = cmp.Or(cfg.Length, 6)
+	cfg.TTL = cmp.Or(cfg.TTL, 5*time.Minute)
+	cfg.Attempts = cmp.Or(cfg.Attempts, 5)
 	switch {
 	case len(cfg.Secrets) == 0:
 		return cfg, errors.New("field Secrets is required")
@@ -46,8 +49,8 @@ func (cfg CodesConfig) complete() (CodesConfig, error) {
 		return cfg, errors.New("field Guesses must be given when Length is below 6: the default would make a code easy to guess")
 	}
 	for i, secret := range cfg.Secrets {
-		if len(secret) < minSecret {
-			return cfg, fmt.Errorf("field Secrets[%d] must have at least %d bytes, not %d", i, minSecret, len(secret))
+		if len(secret) < bounds.MinSecret {
+			return cfg, fmt.Errorf("field Secrets[%d] must have at least %d bytes, not %d", i, bounds.MinSecret, len(secret))
 		}
 	}
 	if cfg.Sends == nil {
@@ -63,7 +66,7 @@ func (cfg CodesConfig) complete() (CodesConfig, error) {
 	if cfg.Guesses, err = forCodes(cfg.Guesses); err != nil {
 		return cfg, fmt.Errorf("field Guesses: %w", err)
 	}
-	return cfg, cmp.Or(checkDuration("field TTL", cfg.TTL), checkAmount("field Attempts", cfg.Attempts, maxAmount))
+	return cfg, cmp.Or(bounds.CheckDuration("field TTL", cfg.TTL), bounds.CheckAmount("field Attempts", cfg.Attempts, bounds.MaxAmount))
 }
 
 // forCodes validates a policy, and returns a copy whose rules cannot give a limit
@@ -80,14 +83,16 @@ func forCodes(p Policy) (Policy, error) {
 	}
 	p = slices.Clone(p)
 	for i, rule := range p {
-		if limit, ok := rule.(Limit); !ok {
-			p[i] = RuleFunc(func(ctx context.Context, subject string, now time.Time) (Limit, error) {
-				limit, err := rule.Limit(ctx, subject, now)
-				return limit, cmp.Or(err, usable(limit))
-			})
-		} else if err := usable(limit); err != nil {
-			return nil, fmt.Errorf("rule %d: %w", i+1, err)
+		if limit, isLimit := rule.(Limit); isLimit {
+			if err := usable(limit); err != nil {
+				return nil, fmt.Errorf("rule %d: %w", i+1, err)
+			}
+			continue
 		}
+		p[i] = RuleFunc(func(ctx context.Context, subject string, now time.Time) (Limit, error) {
+			limit, err := rule.Limit(ctx, subject, now)
+			return limit, cmp.Or(err, usable(limit))
+		})
 	}
 	return p, nil
 }
@@ -106,27 +111,7 @@ type fixedCodes func(to string) string
 func WithFixedCodes(codes map[string]string, until time.Time) Option {
 	codes = maps.Clone(codes)
 	return func(o *options) error {
-		o.fixedCodes = func(o *options, length int) (fixedCodes, error) {
-			byRecipient := make(map[string]string, len(codes))
-			for typed, digits := range codes {
-				to, err := o.clean(typed)
-				if err != nil {
-					return nil, redactedError{fmt.Errorf("a recipient is refused: %w", err), strings.TrimSpace(typed)}
-				}
-				if byRecipient[to] != "" {
-					return nil, errors.New("two codes are for one recipient")
-				}
-				if byRecipient[to], err = otp.Read(digits, length); err != nil {
-					return nil, err
-				}
-			}
-			return func(to string) string {
-				if !time.Now().Before(until) {
-					return ""
-				}
-				return byRecipient[to]
-			}, nil
-		}
+		o.fixedCodes = func(o *options, length int) (fixedCodes, error) { return readFixedCodes(o, codes, length, until) }
 		if until.IsZero() {
 			return errors.New("WithFixedCodes: until is the zero time; fixed codes need an end date")
 		}
@@ -134,17 +119,40 @@ func WithFixedCodes(codes map[string]string, until time.Time) Option {
 	}
 }
 
+// readFixedCodes normalises the recipients and digits that WithFixedCodes was given.
+func readFixedCodes(o *options, codes map[string]string, length int, until time.Time) (fixedCodes, error) {
+	byRecipient := make(map[string]string, len(codes))
+	for typed, digits := range codes {
+		to, err := o.clean(typed)
+		if err != nil {
+			return nil, redactedError{fmt.Errorf("a recipient is refused: %w", err), strings.TrimSpace(typed)}
+		}
+		if byRecipient[to] != "" {
+			return nil, errors.New("two codes are for one recipient")
+		}
+		if byRecipient[to], err = otp.Read(digits, length); err != nil {
+			return nil, err
+		}
+	}
+	return func(to string) string {
+		if !time.Now().Before(until) {
+			return ""
+		}
+		return byRecipient[to]
+	}, nil
+}
+
 // A redactedError hides a recipient that an importer's normalizer has quoted.
 type redactedError struct {
-	error
+	err       error
 	recipient string
 }
 
-func (e redactedError) Unwrap() error { return e.error }
+func (e redactedError) Unwrap() error { return e.err }
 
 func (e redactedError) Error() string {
 	if len(e.recipient) < 4 { // it would match ordinary words
-		return e.error.Error()
+		return e.err.Error()
 	}
-	return strings.ReplaceAll(e.error.Error(), e.recipient, "[recipient]")
+	return strings.ReplaceAll(e.err.Error(), e.recipient, "[recipient]")
 }

@@ -31,8 +31,8 @@ func everyZone(t *testing.T) []*time.Location {
 // checkSpan checks that the limit at now runs from one change of the local
 // date, written in layout, to the next.
 func checkSpan(t *testing.T, limit Limit, layout string, now time.Time) {
-	span, err := limit.at(now)
-	require.NoError(t, err)
+	span := limit.at(now)
+	require.NoError(t, span.validate())
 	start, end := time.UnixMilli(span.start), time.UnixMilli(span.start+span.span)
 	today := now.In(limit.zone).Format(layout)
 	same := func(at time.Time) bool { return at.In(limit.zone).Format(layout) == today }
@@ -41,7 +41,7 @@ func checkSpan(t *testing.T, limit Limit, layout string, now time.Time) {
 		t.Fatalf("%s in %s at %v runs from %v to %v", limit.kind, limit.zone, now.UTC(), start.UTC(), end.UTC())
 	}
 	for _, inside := range []time.Time{start, end.Add(-time.Millisecond)} {
-		if again, _ := limit.at(inside); again != span {
+		if limit.at(inside) != span {
 			t.Fatalf("%s in %s has one counter at %v and another at %v", limit.kind, limit.zone, now.UTC(), inside.UTC())
 		}
 	}

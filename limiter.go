@@ -31,12 +31,14 @@
 package limiter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"sync/atomic"
+	"time"
 
+	"github.com/limiter/limiter/internal/bounds"
+	"github.com/limiter/limiter/internal/engine"
 	"github.com/limiter/limiter/internal/store"
 )
 
@@ -53,21 +55,8 @@ import (
 // that one of the subject's keys holds data that this package did not write.
 type Limiter struct {
 	options
-	id      uint64
-	name    string
-	scope   string // what its keys begin with
-	policy  Policy
-	backend *backend
-
-	// Codes is made of limiters that have other values here.
-	namespace string       // what its counters' names begin with
-	pay       store.Action // when its limits are charged
-
-	resolved []atomic.Pointer[resolvedLimit] // the latest answer of each rule
-	refusals *refusalCache                   // nil without WithRefusalCache
+	engine *engine.Limiter
 }
-
-var limiterIDs atomic.Uint64
 
 // New returns a limiter for policy. The name is part of every key: 1 to 64
 // ASCII letters, digits and "_.-". New does no I/O and calls no rule.
@@ -83,12 +72,15 @@ func New(pool Pool, name string, policy Policy, opts ...Option) (*Limiter, error
 }
 
 func newLimiter(pool Pool, name string, policy Policy, opts []Option) (*Limiter, error) {
-	b, err := backendOf(pool)
+	if bounds.IsNil(pool) {
+		return nil, errors.New("the pool is nil")
+	}
+	backend, err := engine.BackendOf(pool)
 	if err != nil {
 		return nil, err
 	}
-	if !validName(name, "") {
-		return nil, fmt.Errorf("the name must be %s", nameSyntax)
+	if !bounds.IsName(name) {
+		return nil, fmt.Errorf("the name must be %s", bounds.NameSyntax)
 	}
 	o, err := collect(opts)
 	if err != nil {
@@ -97,15 +89,16 @@ func newLimiter(pool Pool, name string, policy Policy, opts []Option) (*Limiter,
 	if err := policy.validate(); err != nil {
 		return nil, err
 	}
-	return &Limiter{
-		options: o, id: limiterIDs.Add(1), name: name, scope: store.Scope(o.prefix, name), policy: slices.Clone(policy), backend: b,
-		pay: store.PayOnAdmission, resolved: make([]atomic.Pointer[resolvedLimit], len(policy)), refusals: newRefusalCache(o.cacheSize),
-	}, nil
+	scope := store.Scope(o.prefix, name)
+	return &Limiter{o, engine.NewLimiter(engine.Config{
+		Backend: backend, Name: name, Scope: scope, Rules: policy.forEngine(keyspace{scope: scope}),
+		Timeout: o.timeout, FailOpen: o.failOpen, Replicas: o.replicas, CacheSize: o.cacheSize,
+	})}, nil
 }
 
 // Allow is [Limiter.AllowN] with a cost of 1.
 func (l *Limiter) Allow(ctx context.Context, subject string) (res Result, err error) {
-	err = decide(ctx, opAllow, &res, l.For(subject))
+	err = decide(ctx, "allow", engine.Allow, &res, l.For(subject))
 	return res, err
 }
 
@@ -113,48 +106,9 @@ func (l *Limiter) Allow(ctx context.Context, subject string) (res Result, err er
 // for them, and otherwise charges nothing. If n is more than an enforced rule
 // could ever admit, the error is [ErrNever].
 func (l *Limiter) AllowN(ctx context.Context, subject string, n int) (res Result, err error) {
-	err = decide(ctx, opAllow, &res, l.For(subject).Cost(n))
+	err = decide(ctx, "allow", engine.Allow, &res, l.For(subject).Cost(n))
 	return res, err
 }
-
-// Peek reports whether [Limiter.Allow] would admit the subject, and writes nothing.
-//
-// It is for display. "Peek, work, then charge" admits any number of parallel
-// callers. To count only failures, such as wrong passwords, call Allow, do the
-// work, and call [Result.Refund] on success.
-func (l *Limiter) Peek(ctx context.Context, subject string) (res Result, err error) {
-	err = decide(ctx, opPeek, &res, l.For(subject))
-	return res, err
-}
-
-// Charge records a cost that is known only after the work. It never refuses:
-// it may go beyond the limit, and the debt refuses later calls until it expires.
-// A cost of 0 does nothing, and a [Between] outside its span records nothing.
-//
-// Debt stops at 10^12 units for a fixed window, at 100 years' refill for a
-// [Bucket], and at the newest 10,000 units for [Sliding].
-func (l *Limiter) Charge(ctx context.Context, subject string, n int) error {
-	return decide(ctx, opCharge, new(Result), l.For(subject).Cost(n))
-}
-
-// Reset clears the subject's counters for the limits that apply now, and any block.
-func (l *Limiter) Reset(ctx context.Context, subject string) error {
-	return decide(ctx, opReset, new(Result), l.For(subject))
-}
-
-// A Request is one limiter's part in a decision of several, such as [AllowAll]
-// or [Codes.Issue]. Make one with [Limiter.For]; the zero value is an error.
-type Request struct {
-	limiter *Limiter
-	subject string
-	cost    int
-}
-
-// For returns a request for the subject that costs 1.
-func (l *Limiter) For(subject string) Request { return Request{l, subject, 1} }
-
-// Cost returns a copy of the request that costs n.
-func (r Request) Cost(n int) Request { return Request{r.limiter, r.subject, n} }
 
 // AllowAll charges all of the requests or none, in one round trip. It takes 1
 // to 16 requests, from limiters on one pool, with each limiter and subject once.
@@ -165,31 +119,122 @@ func (r Request) Cost(n int) Request { return Request{r.limiter, r.subject, n} }
 // refunds them if a later one refuses. It may then briefly refuse too much,
 // but never admits too much. Put the request most likely to refuse first.
 func AllowAll(ctx context.Context, reqs ...Request) (res Result, err error) {
-	err = decide(ctx, opAllow, &res, reqs...)
+	err = decide(ctx, "allow", engine.Allow, &res, reqs...)
 	return res, err
+}
+
+// Peek reports whether [Limiter.Allow] would admit the subject, and writes nothing.
+//
+// It is for display. "Peek, work, then charge" admits any number of parallel
+// callers. To count only failures, such as wrong passwords, call Allow, do the
+// work, and call [Result.Refund] on success.
+func (l *Limiter) Peek(ctx context.Context, subject string) (res Result, err error) {
+	return PeekAll(ctx, l.For(subject))
 }
 
 // PeekAll answers as [AllowAll] would, and writes nothing. Like [Limiter.Peek], it is for display.
 func PeekAll(ctx context.Context, reqs ...Request) (res Result, err error) {
-	err = decide(ctx, opPeek, &res, reqs...)
+	err = decide(ctx, "peek", engine.Peek, &res, reqs...)
 	return res, err
 }
 
-// decide is the path of a call: it validates the requests, resolves their rules
-// to limits, applies those to the store, and builds the result.
+// Wait is [Limiter.WaitN] with a cost of 1.
+func (l *Limiter) Wait(ctx context.Context, subject string) (Result, error) {
+	return WaitAll(ctx, l.For(subject))
+}
+
+// WaitN is [WaitAll] for one request that costs n.
+func (l *Limiter) WaitN(ctx context.Context, subject string, n int) (Result, error) {
+	return WaitAll(ctx, l.For(subject).Cost(n))
+}
+
+// WaitAll is [AllowAll], repeated until it admits: the error is nil only on
+// admission. When the wait would pass ctx's deadline, it gives up at once with
+// the refusal and an error that matches [context.DeadlineExceeded]. A refusal for
+// a [Concurrent] slot never makes it give up early, because one may be freed.
 //
-// From here down a Result goes by pointer. With hundreds of callers their stacks
-// do not stay in the processor's cache, and each copy costs cache misses.
-func decide(ctx context.Context, op *operation, res *Result, reqs ...Request) error {
-	d := newDecision(op)
-	err := d.validate(ctx, reqs)
-	if err == nil && !d.cachedRefusal(ctx, res) {
-		if err = d.execute(ctx); err == nil {
-			d.buildResult(res)
-		}
-		d.updateCaches(res)
+// In one process, the waiters for the same limiters and subjects are served in
+// order of arrival, whatever their costs. The first asks again after RetryAfter,
+// by this host's clock, but at least once a second, and at least five times a
+// second for a slot. Then as many as fit are admitted together.
+func WaitAll(ctx context.Context, reqs ...Request) (res Result, err error) {
+	err = decide(ctx, "wait", engine.Wait, &res, reqs...)
+	return res, err
+}
+
+// A decider is one of the engine's decisions.
+type decider func(context.Context, []engine.Request, *engine.Decision) error
+
+// decide makes a decision: it validates the requests, asks the engine, fills in
+// the result, and tells the observers.
+//
+// The Result goes by pointer. With hundreds of callers their stacks do not stay
+// in the processor's cache, and each copy costs cache misses.
+func decide(ctx context.Context, op string, ask decider, res *Result, reqs ...Request) error {
+	c := newCall(op)
+	defer c.recycle()
+	err := c.validate(ctx, reqs, positiveCost)
+	if err == nil && len(reqs) == 0 {
+		err = errRequestCount(0)
 	}
-	d.notify(ctx, res, err)
-	d.recycle()
+	if err == nil {
+		err = ask(ctx, c.requests, &c.decision)
+	}
+	if c.decision.Charged {
+		res.admission = c.newAdmission()
+	}
+	res.describe(&c.decision)
+	c.report.send(ctx, res, cmp.Or(err, c.decision.Outage))
+	return err
+}
+
+// Charge records a cost that is known only after the work. It never refuses:
+// it may go beyond the limit, and the debt refuses later calls until it expires.
+// A cost of 0 does nothing, and a [Between] outside its span records nothing.
+//
+// Debt stops at 10^12 units for a fixed window, at 100 years' refill for a
+// [Bucket], and at the newest 10,000 units for [Sliding].
+func (l *Limiter) Charge(ctx context.Context, subject string, n int) error {
+	return update(ctx, "charge", engine.Charge, l.For(subject).Cost(n))
+}
+
+// Reset clears the subject's counters for the limits that apply now, and any block.
+func (l *Limiter) Reset(ctx context.Context, subject string) error {
+	return update(ctx, "reset", engine.Reset, l.For(subject))
+}
+
+// Block refuses the subject for d, up to 400 days. It keeps the later of two ends
+// and never adds them, so many workers can report the same Retry-After. A d of 0
+// changes nothing.
+//
+// One of the rules must give a [Blocklist] for the subject, or the error is [ErrInvalid].
+func (l *Limiter) Block(ctx context.Context, subject string, d time.Duration) error {
+	block := func(ctx context.Context, r engine.Request) error {
+		if err := bounds.CheckDuration("a block", d); err != nil && d != 0 {
+			return fmt.Errorf("%w: %w", ErrInvalid, err)
+		}
+		return engine.Block(ctx, r, store.Span(d))
+	}
+	return update(ctx, "block", block, l.For(subject))
+}
+
+// Unblock ends the subject's block, and leaves its counters alone. Like
+// [Limiter.Block], it needs a [Blocklist].
+func (l *Limiter) Unblock(ctx context.Context, subject string) error {
+	return update(ctx, "unblock", engine.Unblock, l.For(subject))
+}
+
+// An updater is one of the engine's updates.
+type updater func(context.Context, engine.Request) error
+
+// update makes an update: it validates the request, calls the engine, and tells the observer.
+func update(ctx context.Context, op string, apply updater, r Request) error {
+	c := newCall(op)
+	defer c.recycle()
+	err := c.validate(ctx, []Request{r}, positiveOrZeroCost)
+	if err == nil {
+		err = apply(ctx, c.requests[0])
+	}
+	c.report.send(ctx, &Result{}, err)
 	return err
 }

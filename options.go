@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/limiter/limiter/internal/bounds"
 	"github.com/limiter/limiter/internal/hooks"
 	"github.com/limiter/limiter/internal/otp"
 )
@@ -53,8 +54,9 @@ func init() {
 // "_.-:". The default is "rl".
 func WithPrefix(prefix string) Option {
 	return func(o *options) error {
-		if o.prefix = prefix; !validName(prefix, ":") {
-			return fmt.Errorf(`WithPrefix: the prefix must be %s, or ":"`, nameSyntax)
+		o.prefix = prefix
+		if !bounds.IsPrefix(prefix) {
+			return fmt.Errorf(`WithPrefix: the prefix must be %s, or ":"`, bounds.NameSyntax)
 		}
 		return nil
 	}
@@ -66,7 +68,7 @@ func WithPrefix(prefix string) Option {
 func WithTimeout(d time.Duration) Option {
 	return func(o *options) error {
 		o.timeout = d
-		return checkDuration("WithTimeout: the timeout", d)
+		return bounds.CheckDuration("WithTimeout: the timeout", d)
 	}
 }
 
@@ -75,7 +77,8 @@ func WithTimeout(d time.Duration) Option {
 // An error from f is returned wrapped, and matches [ErrInvalid].
 func WithNormalizer(f func(string) (string, error)) Option {
 	return func(o *options) error {
-		if o.normalize = f; f == nil {
+		o.normalize = f
+		if f == nil {
 			return errors.New("WithNormalizer: the function is nil")
 		}
 		return nil
@@ -90,10 +93,12 @@ func WithNormalizer(f func(string) (string, error)) Option {
 // rotate it: turning the option on, or changing the secret, starts every counter
 // from zero and ends live codes and blocks. Device tokens stay good.
 func WithHashedSubjects(secret []byte) Option {
-	hash, size := otp.SubjectHasher(secret), len(secret)
+	hash := otp.SubjectHasher(secret)
+	size := len(secret)
 	return func(o *options) error {
-		if o.hash = hash; size < minSecret {
-			return fmt.Errorf("WithHashedSubjects: the secret must have at least %d bytes, not %d", minSecret, size)
+		o.hash = hash
+		if size < bounds.MinSecret {
+			return fmt.Errorf("WithHashedSubjects: the secret must have at least %d bytes, not %d", bounds.MinSecret, size)
 		}
 		return nil
 	}
@@ -135,7 +140,7 @@ func WithFailOpen() Option {
 func WithFallback(replicas int) Option {
 	return func(o *options) error {
 		o.replicas = int64(replicas)
-		return checkAmount("WithFallback: replicas", replicas, maxAmount)
+		return bounds.CheckAmount("WithFallback: replicas", replicas, bounds.MaxAmount)
 	}
 }
 
@@ -151,7 +156,7 @@ func WithFallback(replicas int) Option {
 func WithRefusalCache(size int) Option {
 	return func(o *options) error {
 		o.cacheSize = size
-		return checkAmount("WithRefusalCache: size", size, maxAmount)
+		return bounds.CheckAmount("WithRefusalCache: size", size, bounds.MaxAmount)
 	}
 }
 
@@ -160,7 +165,8 @@ func WithRefusalCache(size int) Option {
 // The function must be quick and safe for concurrent use.
 func WithObserver(f func(context.Context, Event)) Option {
 	return func(o *options) error {
-		if o.observe = f; f == nil {
+		o.observe = f
+		if f == nil {
 			return errors.New("WithObserver: the function is nil")
 		}
 		return nil
@@ -180,4 +186,46 @@ type Event struct {
 	Result  Result
 	Err     error // the cause, also for a degraded result
 	Elapsed time.Duration
+}
+
+// An observer is a function from WithObserver, and the request that it hears of.
+type observer struct {
+	observe          func(context.Context, Event)
+	limiter, subject string
+}
+
+// A report is what an operation tells its observers.
+type report struct {
+	op        string
+	began     time.Time // zero if there are no observers
+	observers []observer
+}
+
+// startReport starts the report of an operation that follows an admission.
+func startReport(op string, observers []observer) report {
+	if len(observers) == 0 {
+		return report{}
+	}
+	return report{op, time.Now(), observers}
+}
+
+// add adds the limiter's observer, if it has one.
+func (r *report) add(l *Limiter, subject string) {
+	if l.observe != nil {
+		r.observers = append(r.observers, observer{l.observe, l.engine.Name, subject})
+	}
+}
+
+// start starts the clock for Event.Elapsed, if the limiter has an observer.
+func (r *report) start(l *Limiter) {
+	if l.observe != nil && r.began.IsZero() {
+		r.began = time.Now()
+	}
+}
+
+// send calls the observers.
+func (r *report) send(ctx context.Context, res *Result, err error) {
+	for _, o := range r.observers {
+		o.observe(ctx, Event{Limiter: o.limiter, Op: r.op, Subject: o.subject, Result: *res, Err: err, Elapsed: time.Since(r.began)})
+	}
 }

@@ -1,10 +1,11 @@
 package limiter
 
 import (
-	"iter"
+	"context"
 	"slices"
 	"time"
 
+	"github.com/limiter/limiter/internal/engine"
 	"github.com/limiter/limiter/internal/hooks"
 	"github.com/limiter/limiter/internal/store"
 )
@@ -26,7 +27,7 @@ type Result struct {
 	// firstRequest is the first request's own deciding rule, as 1 + its index in
 	// Rules. It is -1 if that request has none, and 0 if it is Status.
 	firstRequest int16
-	charged      *admission // for Refund, Settle and Hold
+	admission    *admission // for Refund, Settle and Hold
 }
 
 // A Status is the state of one rule for one subject.
@@ -56,94 +57,180 @@ func init() {
 	}
 }
 
-// readings visits each check that a store has answered, in the order of the requests and their rules.
-func (d *decision) readings() iter.Seq2[*store.Check, *store.Reading] {
-	return func(yield func(*store.Check, *store.Reading) bool) {
-		for i := range d.parts {
-			s := d.stepOf(i).answer()
-			for k := range s.out.Readings {
-				if c := &s.tx.Checks[k]; int(c.Request) == i && !yield(c, &s.out.Readings[k]) {
-					return
-				}
-			}
-		}
-	}
-}
-
-func (d *decision) stepOf(part int) *step {
-	return d.steps[slices.IndexFunc(d.steps, func(s *step) bool { return s.parts.has(part) })]
-}
-
-// buildResult fills in a zero Result from the outcomes of the steps.
-func (d *decision) buildResult(res *Result) {
-	if d.op == store.Update {
+// describe fills in the result from the engine's decision.
+func (r *Result) describe(d *engine.Decision) {
+	r.Allowed = d.Admitted
+	r.Degraded = d.Outage != nil
+	if d.FailedOpen {
 		return
 	}
-	res.Allowed = true
-	count := 0
-	for _, s := range d.steps {
-		out := &s.answer().out
-		res.Allowed, count = res.Allowed && out.Admitted, count+len(out.Readings)
-	}
-	local, open := d.degradedParts()
-	res.Degraded = local != 0 || open != 0 && res.Allowed
-	failedOpen := res.Degraded && !slices.ContainsFunc(d.parts, part.fallsBack)
-	if res.Allowed && (d.op == store.Allow || d.op == store.Issue) {
-		res.charged = d.admit(count, local, open, failedOpen)
-	}
-	if failedOpen {
-		return
-	}
-
 	var rules []Status
-	if res.charged != nil && count == 1 {
-		rules = res.charged.oneRule[:0]
+	if r.admission != nil {
+		rules = r.admission.oneRule[:0]
 	}
-	rules = slices.Grow(rules, count)
-	deciding, ofFirst := -1, -1
+	rules = slices.Grow(rules, len(d.Readings))
+
+	deciding, decidingOfFirst := none, none
 	var tightest int64
-	for c, r := range d.readings() {
-		if c.Quiet && r.Wait == 0 {
+	for i := range d.Readings {
+		reading := &d.Readings[i]
+		if reading.Limit.Quiet && reading.Wait == 0 {
 			continue
 		}
-		// Any wait is tighter than any number of calls left.
-		tightness := r.Wait
-		if r.Wait == 0 {
-			tightness = (r.Used - c.N) / c.Cost
+		rules = append(rules, statusOf(reading))
+		if reading.Limit.Shadow {
+			continue
 		}
-		if !c.Shadow && (deciding < 0 || tightness > tightest) {
-			if deciding, tightest = len(rules), tightness; c.Request == 0 {
-				ofFirst = deciding
-			}
+		if t := tightness(reading); deciding == none || t > tightest {
+			deciding, tightest = len(rules)-1, t
 		}
-		rules = append(rules, Status{
-			Limiter: d.parts[c.Request].limiter.name, Rule: c.Name, Limit: int(c.N), Remaining: int(c.N - r.Used),
-			Period: duration(c.Span), RetryAfter: duration(r.Wait), RefillAfter: duration(r.Refill), Shadow: c.Shadow,
-		})
+		if reading.Request == 0 { // the first request's rules come first
+			decidingOfFirst = deciding
+		}
 	}
+
 	if len(rules) > 0 {
-		res.Rules = slices.Clip(rules)
+		r.Rules = slices.Clip(rules)
 	}
-	if deciding >= 0 {
-		res.Status = rules[deciding]
+	if deciding != none {
+		r.Status = rules[deciding]
 	}
-	if ofFirst != deciding {
-		if res.firstRequest = -1; ofFirst >= 0 {
-			res.firstRequest = int16(ofFirst + 1)
-		}
+	switch decidingOfFirst {
+	case deciding:
+	case none:
+		r.firstRequest = none
+	default:
+		r.firstRequest = int16(1 + decidingOfFirst)
 	}
 }
 
-// degradedParts returns the parts that the fallback store decided, and those that failed open.
-func (d *decision) degradedParts() (local, open partSet) {
-	for _, s := range d.steps {
-		for i := 0; s.outage != nil && i < len(d.parts); i++ {
-			if d.parts[i].fallsBack() {
-				local |= s.parts & (1 << i)
-			} else {
-				open |= s.parts & (1 << i)
-			}
-		}
+// none is the index of no rule.
+const none = -1
+
+func statusOf(r *engine.Reading) Status {
+	return Status{
+		Limiter: r.Limiter.Name, Rule: r.Limit.Name, Shadow: r.Limit.Shadow,
+		Limit: int(r.Limit.N), Remaining: int(r.Limit.N - r.Used),
+		Period: store.Duration(r.Limit.Span), RetryAfter: store.Duration(r.Wait), RefillAfter: store.Duration(r.Refill),
 	}
-	return local, open
+}
+
+// tightness is the wait of a rule that refuses. For one that admits, it is minus
+// the number of such calls that would still fit.
+func tightness(r *engine.Reading) int64 {
+	if r.Wait > 0 {
+		return r.Wait
+	}
+	return -((r.Limit.N - r.Used) / r.Cost)
+}
+
+// An admission is what a result keeps of a call that was charged.
+type admission struct {
+	engine.Admission
+	observers []observer
+	oneRule   [1]Status // room for the usual Result.Rules, so that it needs no other allocation
+}
+
+func (c *call) newAdmission() *admission {
+	a := new(admission)
+	a.Init(c.requests, &c.decision)
+	a.observers = append(a.observers, c.observers...)
+	return a
+}
+
+// Refund undoes the admission, for work that was not done. It also frees any
+// [Concurrent] slots, and ends their [Result.Hold].
+//
+// Refund and [Result.Settle] act once between them, across all copies of the
+// result, and are not tried again if they fail. They run even if ctx is already
+// cancelled, within the limiter's timeout. They do nothing for a refusal or a
+// Peek. They give no quota back for a call whose limiters all have [WithFailOpen]
+// and that failed open, even on the shards that answered.
+//
+// A refund never creates quota. It never credits a later window, and a window
+// that is refunded to zero is closed. A [Bucket] gets back only what it has not
+// refilled since. Nothing is credited after a Reset by a limiter on this pool.
+//
+// There are three exceptions, in which it can credit too much: another process has
+// reset the subject, and a fixed window was charged again; [Limiter.Charge] has
+// pushed the debt to its cap; or a Bucket's rate was raised and cut again.
+func (r Result) Refund(ctx context.Context) error {
+	if ctx == nil {
+		return errNilContext
+	}
+	if r.admission == nil {
+		return nil
+	}
+	return r.admission.refund(ctx, r.admission.Refund)
+}
+
+// refund makes one of the engine's refunds. A repeat tells no observer.
+func (a *admission) refund(ctx context.Context, giveBack func(context.Context) (first bool, err error)) error {
+	ctx = context.WithoutCancel(ctx)
+	report := startReport("refund", a.observers)
+	first, err := giveBack(ctx)
+	if first {
+		report.send(ctx, &Result{}, err)
+	}
+	return err
+}
+
+// Settle replaces what the named requests were charged with their real cost, which
+// may be 0. The rest of the decision stands. A lower cost is given back as by
+// [Result.Refund], whose conditions apply. A higher one is added as by
+// [Limiter.Charge], to the rules as they answer now. Rules that ignore the cost,
+// such as [Cooldown] and [Concurrent], are untouched. It is one atomic step on
+// each shard.
+//
+// A request matches by its limiter and normalised subject. One that was not in the
+// decision, a repeat or a negative cost is [ErrInvalid], and the result can then
+// still be settled.
+//
+// A [Bucket] gets back only the units that have not refilled since the charge, so
+// capacity that other calls were refused meanwhile is lost. To reserve an estimate,
+// use a [Window], or a burst that covers all open reservations.
+func (r Result) Settle(ctx context.Context, actual ...Request) error {
+	if ctx == nil {
+		return errNilContext
+	}
+	if r.admission == nil || r.admission.FailedOpen() {
+		return nil
+	}
+	ctx = context.WithoutCancel(ctx)
+	c := newCall("settle")
+	defer c.recycle()
+	var first bool
+	err := c.validate(ctx, actual, positiveOrZeroCost)
+	if err == nil {
+		first, err = r.admission.Settle(ctx, c.requests)
+	}
+	if first || err != nil {
+		c.report.send(ctx, &Result{}, err)
+	}
+	return err
+}
+
+// Hold renews the result's [Concurrent] slots until release is called or ctx ends,
+// and then frees them. It gives nothing else back. With no slots it does nothing.
+// Always call release:
+//
+//	release := res.Hold(ctx)
+//	defer release()
+//
+// When release returns, Redis has been told or the timeout has passed. Failures go
+// to the observer. A slot that has expired meanwhile is taken again, even beyond the
+// limit, because the work is running. With several holds, the last release frees
+// the slots. [Result.Refund] ends a hold, and [Result.Settle] does not.
+func (r Result) Hold(ctx context.Context) (release func()) {
+	a := r.admission
+	if a == nil || !a.HasSlots() {
+		return func() {}
+	}
+	if ctx == nil {
+		ctx = context.Background()
+	}
+	return a.Hold(ctx, func(began time.Time, err error) {
+		failure := report{"hold", began, a.observers}
+		failure.send(context.WithoutCancel(ctx), &Result{}, err)
+	})
 }

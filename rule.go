@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
+	"github.com/limiter/limiter/internal/bounds"
+	"github.com/limiter/limiter/internal/engine"
 	"github.com/limiter/limiter/internal/store"
 )
 
@@ -85,8 +88,8 @@ func (l Limit) Limit(context.Context, string, time.Time) (Limit, error) { return
 // Named returns l with another name in results: 1 to 64 ASCII letters, digits
 // and "_.-". The name is not part of the key, and need not be unique.
 func (l Limit) Named(name string) Limit {
-	if !validName(name, "") {
-		return l.unless(fmt.Errorf("a rule's name must be %s", nameSyntax))
+	if !bounds.IsName(name) {
+		return l.unless(fmt.Errorf("a rule's name must be %s", bounds.NameSyntax))
 	}
 	l.name = name
 	return l
@@ -128,45 +131,25 @@ func (l *Limit) validate() error {
 	return nil
 }
 
-// A resolvedLimit is a rule's answer in the store's terms. Unlimited has no Kind.
-type resolvedLimit struct {
-	store.Limit
-	given    Limit
-	isLimit  bool // the rule is a Limit, so every subject gets this answer
-	constant bool // and gets it at any time
-}
-
-// resolve returns the limit as it is for a limiter at a time.
-func (l Limit) resolve(owner *Limiter, now time.Time, isLimit bool) (*resolvedLimit, error) {
-	dated, err := l.at(now)
-	if err != nil {
-		return nil, err
-	}
-	r := &resolvedLimit{given: l, isLimit: isLimit, constant: isLimit && l.zone == nil}
-	r.Shape = store.Shape{
-		Kind: storeKinds[dated.kind], N: l.n, Rate: l.rate, Span: dated.span, Start: dated.start, Waits: l.waits, Shadow: l.shadow,
-	}
-	r.Key, r.Name, r.Quiet = store.NewKey(owner.scope, owner.namespace+r.Counter()), l.label(), l.quiet
-	return r, nil
-}
-
-// holdsAt reports whether r.given resolves to r at that time too.
-func (r *resolvedLimit) holdsAt(t time.Time) bool {
-	return r.given.zone == nil || r.Start <= t.UnixMilli() && t.UnixMilli() < r.Start+r.Span
-}
-
-// repeats reports whether two limits are of one kind and span. A lease is no span.
+// repeats reports whether two limits are of one kind and span.
 func (l *Limit) repeats(other *Limit) bool {
-	return l.kind == other.kind && l.kind != unlimited && l.shadow == other.shadow &&
-		(l.span == other.span || l.kind == concurrent) && l.start == other.start && l.zone.String() == other.zone.String()
+	switch {
+	case l.kind != other.kind || l.shadow != other.shadow || l.kind == unlimited:
+		return false
+	case l.kind == concurrent: // a lease is no span
+		return true
+	case l.followsCalendar():
+		return l.zone.String() == other.zone.String()
+	}
+	return l.span == other.span && l.start == other.start
 }
 
 func (p Policy) validate() error {
-	if len(p) == 0 || len(p) > maxRules {
-		return fmt.Errorf("a policy must have 1 to %d rules, not %d", maxRules, len(p))
+	if len(p) == 0 || len(p) > bounds.MaxRules {
+		return fmt.Errorf("a policy must have 1 to %d rules, not %d", bounds.MaxRules, len(p))
 	}
 	for i, rule := range p {
-		if isNil(rule) {
+		if bounds.IsNil(rule) {
 			return fmt.Errorf("rule %d is nil", i+1)
 		}
 		limit, ok := rule.(Limit)
@@ -184,4 +167,87 @@ func (p Policy) validate() error {
 		}
 	}
 	return nil
+}
+
+// forEngine returns the rules of a valid policy in the engine's terms.
+func (p Policy) forEngine(keys keyspace) []engine.Rule {
+	rules := make([]engine.Rule, len(p))
+	for i, rule := range p {
+		switch limit, isLimit := rule.(Limit); {
+		case !isLimit:
+			rules[i] = &changingRule{rule: rule, source: engine.Custom, keys: keys}
+		case limit.followsCalendar():
+			rules[i] = &changingRule{rule: rule, source: engine.Calendar, keys: keys}
+		default:
+			rules[i] = constantRule{limit.forEngine(keys, engine.Constant)}
+		}
+	}
+	return rules
+}
+
+// A keyspace is what the keys of one policy have in common.
+type keyspace struct {
+	scope     string // what the keys begin with
+	namespace string // what the counters' names begin with; empty except for Codes
+}
+
+// forEngine returns a valid limit that follows no calendar in the engine's terms. Unlimited is nil.
+func (l *Limit) forEngine(keys keyspace, source engine.Source) *engine.Limit {
+	if l.kind == unlimited {
+		return nil
+	}
+	shape := store.Shape{Kind: storeKinds[l.kind], N: l.n, Rate: l.rate, Span: l.span, Start: l.start, Waits: l.waits, Shadow: l.shadow}
+	key := store.NewKey(keys.scope, keys.namespace+shape.Counter())
+	return &engine.Limit{Limit: store.Limit{Key: key, Shape: shape, Name: l.label(), Quiet: l.quiet}, Source: source}
+}
+
+// A constantRule gives one limit to every subject, at any time.
+type constantRule struct{ limit *engine.Limit }
+
+func (r constantRule) Ask(context.Context, string, *engine.Clock) (*engine.Limit, error) {
+	return r.limit, nil
+}
+
+// A changingRule is asked in every call. Most calls get the same answer as the
+// one before, so it keeps the latest in the engine's terms.
+type changingRule struct {
+	rule   Rule
+	source engine.Source
+	keys   keyspace
+	latest atomic.Pointer[answer]
+}
+
+// An answer is a limit as a rule gave it, and the same in the engine's terms.
+type answer struct {
+	given Limit
+	limit *engine.Limit
+}
+
+func (r *changingRule) Ask(ctx context.Context, subject string, clock *engine.Clock) (*engine.Limit, error) {
+	now := clock.Now()
+	given, err := r.rule.Limit(ctx, subject, now)
+	if err != nil {
+		return nil, err
+	}
+	if latest := r.latest.Load(); latest != nil && latest.given == given && latest.holdsAt(now) {
+		return latest.limit, nil
+	}
+	limit := given
+	if limit.followsCalendar() && limit.err == nil {
+		limit = given.at(now)
+	}
+	if err := limit.validate(); err != nil {
+		return nil, err
+	}
+	latest := &answer{given, limit.forEngine(r.keys, r.source)}
+	r.latest.Store(latest)
+	return latest.limit, nil
+}
+
+// holdsAt is false outside the day or month that the answer was made for.
+func (a *answer) holdsAt(t time.Time) bool {
+	if !a.given.followsCalendar() {
+		return true
+	}
+	return a.limit.Start <= t.UnixMilli() && t.UnixMilli() < a.limit.Start+a.limit.Span
 }

@@ -5,19 +5,22 @@ import (
 	"fmt"
 	"math/bits"
 	"time"
+
+	"github.com/limiter/limiter/internal/bounds"
+	"github.com/limiter/limiter/internal/store"
 )
 
 // Window is a fixed window. It admits n units in a window that opens at the first
 // admitted call and lasts per. It is the cheapest limit. Across the edge of two
 // windows it can admit nearly 2n in one span of per; [Sliding] cannot.
 func Window(n int, per time.Duration) Limit {
-	return Limit{kind: window, n: int64(n), span: millis(per)}.
-		unless(checkAmount("n", n, maxAmount), checkDuration("per", per))
+	return Limit{kind: window, n: int64(n), span: store.Span(per)}.
+		unless(bounds.CheckAmount("n", n, bounds.MaxAmount), bounds.CheckDuration("per", per))
 }
 
 // Cooldown admits one call, whatever its cost, and then none for d.
 func Cooldown(d time.Duration) Limit {
-	return Limit{kind: cooldown, n: 1, span: millis(d)}.unless(checkDuration("d", d))
+	return Limit{kind: cooldown, n: 1, span: store.Span(d)}.unless(bounds.CheckDuration("d", d))
 }
 
 // Backoff is a cooldown that grows. After the k-th admission it refuses for the
@@ -28,13 +31,14 @@ func Cooldown(d time.Duration) Limit {
 // step. The refund of the latest admission also undoes its wait. Its [Status] has
 // a Limit of 1, and forget as the Period. Its counter is named by forget alone.
 func Backoff(forget time.Duration, waits ...time.Duration) Limit {
-	l := Limit{kind: backoff, n: 1, span: millis(forget)}.unless(checkDuration("forget", forget))
-	if len(waits) == 0 || len(waits) > maxWaits {
-		return l.unless(fmt.Errorf("there must be 1 to %d waits, not %d", maxWaits, len(waits)))
+	l := Limit{kind: backoff, n: 1, span: store.Span(forget)}.unless(bounds.CheckDuration("forget", forget))
+	if len(waits) == 0 || len(waits) > bounds.MaxWaits {
+		return l.unless(fmt.Errorf("there must be 1 to %d waits, not %d", bounds.MaxWaits, len(waits)))
 	}
 	for i, wait := range waits {
-		if l.waits = l.waits.Append(millis(wait)); wait != 0 {
-			l = l.unless(checkDuration(fmt.Sprintf("wait %d, unless it is 0,", i+1), wait))
+		l.waits = l.waits.Append(store.Span(wait))
+		if wait != 0 {
+			l = l.unless(bounds.CheckDuration(fmt.Sprintf("wait %d, unless it is 0,", i+1), wait))
 		}
 	}
 	return l
@@ -43,8 +47,8 @@ func Backoff(forget time.Duration, waits ...time.Duration) Limit {
 // Sliding is a sliding window log. It admits at most n units, up to 10,000, in
 // any span of per. It is exact, because it stores the time of every unit.
 func Sliding(n int, per time.Duration) Limit {
-	return Limit{kind: sliding, n: int64(n), span: millis(per)}.
-		unless(checkAmount("n", n, maxLogged), checkDuration("per", per))
+	return Limit{kind: sliding, n: int64(n), span: store.Span(per)}.
+		unless(bounds.CheckAmount("n", n, bounds.MaxLogged), bounds.CheckDuration("per", per))
 }
 
 // Bucket is a token bucket. It holds burst units, starts full, and refills evenly
@@ -55,13 +59,13 @@ func Sliding(n int, per time.Duration) Limit {
 // Buckets of one span in one decision share a counter, which refills at the
 // lowest of their rates.
 func Bucket(n int, per time.Duration, burst int) Limit {
-	l := Limit{kind: bucket, n: int64(burst), rate: int64(n), span: millis(per)}.
-		unless(checkAmount("n", n, maxAmount), checkDuration("per", per), checkAmount("burst", burst, maxAmount))
+	l := Limit{kind: bucket, n: int64(burst), rate: int64(n), span: store.Span(per)}.
+		unless(bounds.CheckAmount("n", n, bounds.MaxAmount), bounds.CheckDuration("per", per), bounds.CheckAmount("burst", burst, bounds.MaxAmount))
 	switch {
 	case l.err != nil:
 	case productLess(l.n, l.span, l.rate, 1):
 		l.err = fmt.Errorf("burst must be at least one millisecond's refill, %d", (l.rate+l.span-1)/l.span)
-	case productLess(l.rate, maxRefill.Milliseconds(), l.n, l.span):
+	case productLess(l.rate, bounds.MaxRefill.Milliseconds(), l.n, l.span):
 		l.err = errors.New("burst must refill within 100 years")
 	}
 	return l
@@ -71,8 +75,14 @@ func Bucket(n int, per time.Duration, burst int) Limit {
 func productLess(a, b, c, d int64) bool {
 	leftHigh, leftLow := bits.Mul64(uint64(a), uint64(b))
 	rightHigh, rightLow := bits.Mul64(uint64(c), uint64(d))
-	return leftHigh < rightHigh || leftHigh == rightHigh && leftLow < rightLow
+	if leftHigh != rightHigh {
+		return leftHigh < rightHigh
+	}
+	return leftLow < rightLow
 }
+
+// lastEdge is the latest end of a Between.
+var lastEdge = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // Between admits n units from start until end, by Redis's clock. An earlier
 // call is refused until start, and a later one gets [ErrNever]. Both times must
@@ -82,7 +92,7 @@ func productLess(a, b, c, d int64) bool {
 // rule is given: Between(n, now, now.Add(time.Hour)) is a new, empty counter at
 // every call, and limits nothing. Round to fixed times, as [time.Time.Truncate] does.
 func Between(n int, start, end time.Time) Limit {
-	l := Limit{kind: between, n: int64(n), start: start.UnixMilli()}.unless(checkAmount("n", n, maxAmount))
+	l := Limit{kind: between, n: int64(n), start: start.UnixMilli()}.unless(bounds.CheckAmount("n", n, bounds.MaxAmount))
 	l.span = end.Add(time.Millisecond-1).UnixMilli() - l.start
 	switch {
 	case start.Unix() < 0 || end.After(lastEdge):
@@ -92,6 +102,28 @@ func Between(n int, start, end time.Time) Limit {
 	}
 	return l
 }
+
+// Concurrent admits n calls in progress, up to 10,000. Each call takes one slot,
+// whatever its cost. Keep the slot for as long as the work runs, and then free it:
+//
+//	release := res.Hold(ctx)
+//	defer release()
+//
+// A slot that is not renewed expires after lease, so a process that crashes frees
+// its own. RetryAfter is the time until a slot would expire; one may be freed
+// sooner. Charge and Settle leave slots alone, and Refund frees them. The counter
+// does not depend on lease, which is the Period of its [Status].
+func Concurrent(n int, lease time.Duration) Limit {
+	return Limit{kind: concurrent, n: int64(n), span: store.Span(lease)}.
+		unless(bounds.CheckAmount("n", n, bounds.MaxLogged), bounds.CheckDuration("lease", lease))
+}
+
+// Blocklist refuses a subject while [Limiter.Block] has blocked it. It is never
+// charged, and is in a [Result] only while it refuses, under the name "blocked".
+//
+// A block belongs to the limiter's name and the subject, and a shadow reads the
+// same one. A call that fails open or falls back does not see a block in Redis.
+func Blocklist() Limit { return Limit{kind: blocklist, n: 1, quiet: true} }
 
 // Unlimited admits everything. It stores nothing and is left out of a
 // [Result]. A rule returns it to exempt a subject.

@@ -26,9 +26,6 @@ func (s *Store) Sharded() bool { return s.client.Sharded() }
 // Apply implements [store.Store].
 func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
 	call := batch.Call[*store.Tx]{Job: tx, Owner: tx.Owner, Timeout: tx.Timeout, Start: time.Now(), Deadline: tx.Deadline}
-	if call.Deadline.IsZero() {
-		call.Deadline = call.Start.Add(tx.Timeout)
-	}
 	severalTags := s.describe(&call)
 
 	for resent := false; ; resent = true {
@@ -93,9 +90,13 @@ func (s *Store) freeSlots(tx *store.Tx, late batch.Answer) {
 	if decode(tx, late, time.Now(), &out) != nil {
 		return
 	}
-	refunds, _ := tx.Uncharge(&out)
-	refunds = slices.DeleteFunc(refunds, func(c store.Check) bool { return c.Kind != store.Slots })
-	if len(refunds) > 0 {
-		_ = s.Apply(context.Background(), tx.Amend(refunds), &out)
+	refunds := slices.DeleteFunc(tx.Uncharge(&out), func(c store.Check) bool { return c.Kind != store.Slots })
+	if len(refunds) == 0 {
+		return
 	}
+	release := &store.Tx{
+		Op: store.Update, Checks: refunds, From: -store.Forever, To: store.Forever,
+		Owner: tx.Owner, Timeout: tx.Timeout, Deadline: time.Now().Add(tx.Timeout),
+	}
+	_ = s.Apply(context.Background(), release, &out)
 }

@@ -1,4 +1,4 @@
-// Package store is the contract between deciding and storing. The root package
+// Package store is the contract between deciding and storing. Package engine
 // turns rules into a transaction, and a Store applies it: redisstore on Redis,
 // and memstore in memory. Package storetest is the suite that both pass.
 //
@@ -8,6 +8,7 @@ package store
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -54,6 +55,9 @@ const (
 	PeekCode
 )
 
+// Peeks reports whether the operation writes nothing.
+func (op Op) Peeks() bool { return op == Peek || op == PeekCode }
+
 // An Action says how a check changes its counter. The values are those of decide.lua.
 type Action uint8
 
@@ -80,13 +84,20 @@ type Tx struct {
 	Forecast bool
 	// Owner identifies the limiter, so that limiters can take turns.
 	Owner uint64
-	// Timeout bounds the call. A Deadline that is not zero is used in its place.
-	Timeout  time.Duration
+	// Timeout is the limiter's. Silence that lasts for most of it is an outage.
+	Timeout time.Duration
+	// Deadline is when to give up. All the transactions of one call share it.
 	Deadline time.Time
 }
 
 // Forever is beyond any time. A Tx from -Forever to Forever is never stale.
 const Forever = 1 << 53
+
+// Duration converts a span.
+func Duration(span int64) time.Duration { return time.Duration(span) * time.Millisecond }
+
+// Span converts d, and rounds it up.
+func Span(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
 
 // A Check applies one limit to one subject.
 type Check struct {
@@ -120,13 +131,24 @@ func (tx *Tx) Link() {
 				late.SharesKey = true
 			}
 			if early.Rate != late.Rate || early.Span != late.Span {
-				a, b := *early.Limit, *late.Limit
-				a.Rate, a.Span = min(a.Rate, b.Rate), max(a.Span, b.Span)
-				b.Rate, b.Span = a.Rate, a.Span
-				early.Limit, late.Limit = &a, &b
+				rate := min(early.Rate, late.Rate)
+				span := max(early.Span, late.Span)
+				early.Limit = early.with(rate, span)
+				late.Limit = late.with(rate, span)
 			}
 		}
 	}
+}
+
+// with returns a copy of the limit with another rate and span.
+func (l Limit) with(rate, span int64) *Limit {
+	l.Rate, l.Span = rate, span
+	return &l
+}
+
+// HasSharedKey reports whether Link has found checks that share a counter.
+func (tx *Tx) HasSharedKey() bool {
+	return slices.ContainsFunc(tx.Checks, func(c Check) bool { return c.SharesKey })
 }
 
 // A Code is the part of a verification code that a store may see.
@@ -177,30 +199,30 @@ type Receipt struct {
 
 // Charged reports whether the check paid, given that the transaction was admitted.
 func (tx *Tx) Charged(c *Check, wait int64) bool {
-	return wait == 0 && c.Action == PayOnAdmission && !c.SharesKey && tx.Op != Peek && tx.Op != PeekCode
+	return wait == 0 && c.Action == PayOnAdmission && !c.SharesKey && !tx.Op.Peeks()
 }
 
 // Uncharge takes the transaction's charges out of the readings, and returns the
-// checks that refund them. The readings are then exact, unless a check shares its key.
-func (tx *Tx) Uncharge(out *Outcome) (refunds []Check, exact bool) {
-	exact = true
+// checks that refund them. The readings are then exact, unless tx.HasSharedKey.
+func (tx *Tx) Uncharge(out *Outcome) (refunds []Check) {
 	for i := range out.Readings {
-		r, c, receipt := &out.Readings[i], tx.Checks[i], out.Readings[i].Receipt
-		if exact = exact && !c.SharesKey; receipt.Units == 0 {
+		r := &out.Readings[i]
+		receipt := r.Receipt
+		if receipt.Units == 0 {
 			continue
 		}
-		c.Action, c.Receipt = Refund, &receipt
-		refunds, r.Receipt = append(refunds, c), Receipt{}
-		if r.Used -= receipt.Units; r.Used <= 0 {
-			r.Used, r.Refill = 0, 0
+		refund := tx.Checks[i]
+		refund.Action = Refund
+		refund.Receipt = &receipt
+		refunds = append(refunds, refund)
+
+		r.Receipt = Receipt{}
+		r.Used = max(r.Used-receipt.Units, 0)
+		if r.Used == 0 {
+			r.Refill = 0
 		}
 	}
-	return refunds, exact
-}
-
-// Amend returns an Update with the checks, for the same limiter as tx.
-func (tx *Tx) Amend(checks []Check) *Tx {
-	return &Tx{Op: Update, Checks: checks, From: -Forever, To: Forever, Owner: tx.Owner, Timeout: tx.Timeout}
+	return refunds
 }
 
 // A CodeState is what became of a transaction's code.

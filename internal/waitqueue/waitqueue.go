@@ -21,7 +21,7 @@ type Set[R any] struct {
 type queue[R any] struct {
 	waiters []*Waiter[R] // by ticket
 	asking  int          // how many of them are asking the store
-	room    []int        // the least room that those admitted lately have seen, or nil
+	room    []int64      // the least room that those admitted lately have seen, or nil
 	allFit  bool         // every waiter has its turn, and there was room for all
 	opens   time.Time    // when the first was last told to ask again
 }
@@ -39,7 +39,7 @@ const (
 type Waiter[R any] struct {
 	set      *Set[R]
 	key      string
-	needs    []int
+	needs    []int64
 	deadline time.Time
 	ticket   uint64
 	wake     chan struct{}
@@ -53,7 +53,7 @@ type Waiter[R any] struct {
 // Arrive returns a new waiter, who must call Leave. It needs an amount of each
 // resource. If others are already waiting it is queued behind them, and must not
 // ask before its Turn.
-func (s *Set[R]) Arrive(key string, needs []int, deadline time.Time) (w *Waiter[R], behindOthers bool) {
+func (s *Set[R]) Arrive(key string, needs []int64, deadline time.Time) (w *Waiter[R], behindOthers bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tickets++
@@ -143,7 +143,7 @@ func (w *Waiter[R]) Hurry() {
 
 // Leave takes the waiter out of its queue. If it was admitted, room is what it
 // saw left of each resource, and otherwise nil.
-func (w *Waiter[R]) Leave(room []int) {
+func (w *Waiter[R]) Leave(room []int64) {
 	w.set.mu.Lock()
 	defer w.set.mu.Unlock()
 	if w.state == outside {

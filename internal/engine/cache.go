@@ -1,0 +1,57 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// allowThroughCache is Allow for one request whose limiter has a refusal cache.
+func allowThroughCache(ctx context.Context, requests []Request, d *Decision) error {
+	r := &requests[0]
+	cache := r.Limiter.refusals
+	lookup := cache.Look(r.Subject, r.Cost)
+	if lookup.Found && ctx.Err() == nil {
+		d.repeatRefusal(lookup.Refusal, lookup.Age)
+		return nil
+	}
+	if err := allow(ctx, requests, d); err != nil || d.Admitted {
+		return err
+	}
+	// A slot may be freed, and Redis may be back, at any moment.
+	if waits := d.waits(); waits.slot == 0 && d.Outage == nil {
+		cache.Keep(lookup, slices.Clone(d.Readings), waits.fixed)
+	}
+	return nil
+}
+
+// repeatRefusal makes d an earlier refusal, with its waits counted down.
+func (d *Decision) repeatRefusal(readings []Reading, age time.Duration) {
+	d.Reset()
+	d.Readings = append(d.Readings, readings...)
+	passed := age.Milliseconds()
+	for i := range d.Readings {
+		r := &d.Readings[i]
+		r.Wait = max(r.Wait-passed, 0)
+		r.Refill = max(r.Refill-passed, 0)
+	}
+}
+
+// forgetOutdatedRefusals follows an admission, which makes the wait of a cached refusal longer.
+func forgetOutdatedRefusals(requests []Request) {
+	for i := range requests {
+		r := &requests[i]
+		if cache := r.Limiter.refusals; cache != nil && cache.Has(r.Subject) {
+			cache.Forget(r.Subject)
+		}
+	}
+}
+
+// forgetRefusals follows an update, which may have made room.
+func forgetRefusals(changes []change) {
+	for i := range changes {
+		if cache := changes[i].Limiter.refusals; cache != nil {
+			cache.Forget(changes[i].Subject)
+		}
+	}
+}

@@ -1,0 +1,161 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/limiter/limiter/internal/store"
+)
+
+// Allow charges all of the requests or none, and fills in d.
+func Allow(ctx context.Context, requests []Request, d *Decision) error {
+	if len(requests) == 1 && requests[0].Limiter.refusals != nil {
+		return allowThroughCache(ctx, requests, d)
+	}
+	return allow(ctx, requests, d)
+}
+
+// allow is Allow for a call that always asks the store.
+func allow(ctx context.Context, requests []Request, d *Decision) error {
+	return decide(ctx, query{op: store.Allow, requests: requests}, d)
+}
+
+// Peek answers as Allow would, and writes nothing.
+func Peek(ctx context.Context, requests []Request, d *Decision) error {
+	return decide(ctx, query{op: store.Peek, requests: requests}, d)
+}
+
+// DecideWithCode makes a decision that also stores, compares or reads a code, as
+// op says. The code belongs to the subject of the last request.
+func DecideWithCode(ctx context.Context, op store.Op, requests []Request, code *store.Code, d *Decision) error {
+	return decide(ctx, query{op: op, requests: requests, code: code}, d)
+}
+
+// A query is what a decision is asked.
+type query struct {
+	op       store.Op
+	requests []Request
+	code     *store.Code // nil unless op needs one
+}
+
+// decide is the path of every decision.
+func decide(ctx context.Context, q query, d *Decision) error {
+	d.Reset()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	within := timeoutOf(q.requests)
+	if allTogether(q.requests, (*Request).sharesTransaction) {
+		err := decideInOneStep(ctx, q, &within, d)
+		if !errors.Is(err, store.ErrCrossShard) {
+			return err
+		}
+	}
+	return decideAcrossShards(ctx, q, &within, d)
+}
+
+func decideInOneStep(ctx context.Context, q query, within *timeout, d *Decision) error {
+	s := newStep(q, firstIndexes(len(q.requests)))
+	if err := s.build(ctx); err != nil {
+		return err
+	}
+	within.start()
+	answered, err := s.applyOrFallBack(ctx, *within)
+	if err != nil {
+		return err
+	}
+	d.collect(q, answered)
+	answered.recycle()
+	return nil
+}
+
+// A Decision is the answer to a query. The zero Decision, which comes with an
+// error, refuses.
+type Decision struct {
+	Admitted bool
+	// Readings are in the order of the requests and their rules.
+	Readings []Reading
+	Code     store.CodeState
+	// Outage is the cause of a degraded decision, and otherwise nil.
+	Outage error
+	// FailedOpen says that the decision is degraded, and that none of its limiters
+	// falls back. It has the readings of only those shards that answered.
+	FailedOpen bool
+	// Charged says that there is work to refund, settle or hold: see [Admission.Init].
+	Charged bool
+
+	onShare []int // the indexes of the requests that went to their limiter's share
+}
+
+// A Reading is the state of one limit of one request.
+type Reading struct {
+	store.Reading
+	Limit   *store.Limit
+	Limiter *Limiter
+	Request int   // the index of the request
+	Cost    int64 // in this limit's units
+}
+
+// Reset makes d refuse, and drops all that it refers to. It keeps its buffers.
+func (d *Decision) Reset() {
+	clear(d.Readings)
+	*d = Decision{Readings: d.Readings[:0], onShare: d.onShare[:0]}
+}
+
+// collect fills in the decision from the steps that answered it.
+func (d *Decision) collect(q query, steps ...*step) {
+	d.Admitted = true
+	for _, s := range steps {
+		d.Admitted = d.Admitted && s.out.Admitted
+		d.Readings = s.appendReadings(d.Readings)
+		if s.outage != nil {
+			d.Outage = cmp.Or(d.Outage, s.outage)
+			d.onShare = append(d.onShare, s.group...)
+		}
+	}
+	if len(steps) > 1 {
+		slices.SortStableFunc(d.Readings, func(a, b Reading) int { return cmp.Compare(a.Request, b.Request) })
+	}
+	d.Code = steps[len(steps)-1].out.Code
+	if d.Outage != nil {
+		d.degrade(q.requests)
+	}
+	if d.Admitted && !q.op.Peeks() {
+		d.Charged = !d.FailedOpen || slices.ContainsFunc(d.Readings, Reading.tookSlot)
+		forgetOutdatedRefusals(q.requests)
+	}
+}
+
+// degrade says what an outage means for the decision.
+func (d *Decision) degrade(requests []Request) {
+	fellBack := slices.ContainsFunc(d.onShare, func(i int) bool { return requests[i].fallsBack() })
+	if !d.Admitted && !fellBack {
+		d.Outage = nil // a shard that answered has refused, so the outage made no difference
+		return
+	}
+	d.FailedOpen = !slices.ContainsFunc(requests, Request.fallsBack)
+}
+
+func (r Reading) tookSlot() bool { return r.Limit.Kind == store.Slots && r.Receipt.Units > 0 }
+
+// waits says what a refused call must wait for.
+type waits struct {
+	slot  time.Duration // until a Concurrent slot would expire; a release can shorten it
+	fixed time.Duration // the longest wait that no release can shorten
+}
+
+func (d *Decision) waits() (w waits) {
+	for i := range d.Readings {
+		switch r := &d.Readings[i]; {
+		case r.Limit.Shadow:
+		case r.Limit.Kind == store.Slots:
+			w.slot = max(w.slot, store.Duration(r.Wait))
+		default:
+			w.fixed = max(w.fixed, store.Duration(r.Wait))
+		}
+	}
+	return w
+}

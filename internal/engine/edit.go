@@ -1,0 +1,125 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/limiter/limiter/internal/store"
+)
+
+// Charge adds the request's cost to its limits, even beyond them.
+func Charge(ctx context.Context, r Request) error {
+	if r.Cost == 0 {
+		return ctx.Err()
+	}
+	return add(ctx, r, charge)
+}
+
+// Block refuses the request's subject for at least a span, in milliseconds.
+func Block(ctx context.Context, r Request, span int64) error {
+	return add(ctx, r, blockFor(span))
+}
+
+// Reset deletes the request's counters, and any block.
+func Reset(ctx context.Context, r Request) error { return ResetAll(ctx, []Request{r}) }
+
+// ResetAll is Reset for several requests.
+func ResetAll(ctx context.Context, requests []Request) error { return remove(ctx, requests, reset) }
+
+// Unblock deletes the block of the request's subject.
+func Unblock(ctx context.Context, r Request) error { return remove(ctx, []Request{r}, unblock) }
+
+// add makes an edit that takes room away. The share gets it only in an outage.
+func add(ctx context.Context, r Request, e edit) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return updateOrFallBack(ctx, &timeout{limiter: r.Limiter}, []change{{Request: r, edit: e}})
+}
+
+// remove makes an edit that deletes keys. The shares always get it too, so that
+// nothing comes back in the next outage.
+func remove(ctx context.Context, requests []Request, e edit) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	changes := make([]change, len(requests))
+	for i, r := range requests {
+		changes[i] = change{Request: r, edit: e}
+	}
+	within := timeoutOf(requests)
+	_, err := update(ctx, &within, changes)
+	_, shareErr := send(ctx, &within, editsOnShares(changes))
+	return cmp.Or(err, shareErr)
+}
+
+// An edit adds checks to t for some of the limits that the request's rules give now.
+type edit func(t *transaction, r *Request, limits []*Limit) error
+
+// charge leaves out blocks, which are never charged, and slots, which nobody could release.
+func charge(t *transaction, r *Request, limits []*Limit) error {
+	for _, limit := range limits {
+		if limit.Kind != store.Block && limit.Kind != store.Slots {
+			t.add(r, limit, store.Charge)
+		}
+	}
+	return nil
+}
+
+// chargeExcess leaves out the limits that count calls, which have counted this call already.
+func chargeExcess(t *transaction, r *Request, limits []*Limit) error {
+	for _, limit := range limits {
+		if !limit.Kind.CountsCalls() {
+			t.add(r, limit, store.Charge)
+		}
+	}
+	return nil
+}
+
+func reset(t *transaction, r *Request, limits []*Limit) error {
+	for _, limit := range limits {
+		t.add(r, limit, store.Reset)
+	}
+	return nil
+}
+
+// startCooldown is for a request whose limits are all cooldowns.
+func startCooldown(t *transaction, r *Request, limits []*Limit) error {
+	for _, limit := range limits {
+		t.add(r, limit, store.Extend)
+	}
+	return nil
+}
+
+func blockFor(span int64) edit {
+	return func(t *transaction, r *Request, limits []*Limit) error {
+		blocklist, err := findBlocklist(r, limits)
+		if err != nil {
+			return err
+		}
+		block := *blocklist
+		block.Span = span
+		t.add(r, &block, store.Extend)
+		return nil
+	}
+}
+
+func unblock(t *transaction, r *Request, limits []*Limit) error {
+	blocklist, err := findBlocklist(r, limits)
+	if err != nil {
+		return err
+	}
+	t.add(r, blocklist, store.Reset)
+	return nil
+}
+
+// findBlocklist returns the first Blocklist. Any others have the same key.
+func findBlocklist(r *Request, limits []*Limit) (*Limit, error) {
+	i := slices.IndexFunc(limits, func(limit *Limit) bool { return limit.Kind == store.Block })
+	if i < 0 {
+		return nil, fmt.Errorf("%w: the policy of %q has no Blocklist", ErrInvalid, r.Limiter.Name)
+	}
+	return limits[i], nil
+}

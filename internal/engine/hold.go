@@ -1,0 +1,78 @@
+package engine
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/limiter/limiter/internal/store"
+)
+
+// HasSlots reports whether the admission took any Concurrent slot.
+func (a *Admission) HasSlots() bool { return a.renewals != nil }
+
+// addLease notes a slot of the admission.
+func (a *Admission) addLease(lease time.Duration) {
+	if a.renewals == nil {
+		a.renewals = &renewals{lease: lease, renewed: time.Now()}
+	}
+	a.renewals.lease = min(a.renewals.lease, lease)
+}
+
+// Hold renews the slots of an admission that HasSlots, until release is called or
+// ctx ends. The last hold to end frees them. It calls report with each failure,
+// and the time at which that update began. report may call release.
+func (a *Admission) Hold(ctx context.Context, report func(began time.Time, err error)) (release func()) {
+	h := &hold{admission: a, ctx: context.WithoutCancel(ctx), report: report, ended: make(chan struct{})}
+	a.renewals.join(h.renew)
+	stop := context.AfterFunc(ctx, h.release)
+	return func() {
+		stop()
+		h.release()
+		<-h.ended // the context may have released first
+	}
+}
+
+// A hold is one call of Hold.
+type hold struct {
+	admission *Admission
+	ctx       context.Context // never ends
+	report    func(began time.Time, err error)
+	released  atomic.Bool
+	ended     chan struct{}
+}
+
+func isSlots(kind store.Kind) bool { return kind == store.Slots }
+
+func (h *hold) renew() {
+	a := h.admission
+	if !a.renewals.begin() {
+		return
+	}
+	began := time.Now()
+	within := timeoutOf(a.requests)
+	// A renewal makes no room, so it leaves the refusal cache alone.
+	_, err := send(h.ctx, &within, a.changes(store.Renew, isSlots))
+	a.renewals.finish()
+	if err != nil {
+		h.report(began, err)
+	}
+}
+
+func (h *hold) release() {
+	if h.released.Swap(true) {
+		return
+	}
+	a := h.admission
+	began := time.Now()
+	within := timeoutOf(a.requests)
+	within.start() // before leave, which may wait for a renewal
+	var err error
+	if last := a.renewals.leave(); last {
+		_, err = update(h.ctx, &within, a.changes(store.Refund, isSlots))
+	}
+	close(h.ended)
+	if err != nil {
+		h.report(began, err)
+	}
+}

@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/limiter/limiter/internal/refusals"
+	"github.com/limiter/limiter/internal/store"
+)
+
+// A Config describes a limiter.
+type Config struct {
+	Backend *Backend
+	Name    string
+	Scope   string // what its keys begin with
+	Rules   []Rule
+	Timeout time.Duration
+
+	FailOpen  bool
+	Replicas  int64 // above 0 if it falls back
+	CacheSize int   // above 0 if it has a refusal cache
+}
+
+// A Limiter is rules, and the store to apply them to. It never changes.
+type Limiter struct {
+	Config
+	id       uint64
+	store    store.Store
+	pay      store.Action               // when a decision charges its limits
+	refusals *refusals.Cache[[]Reading] // nil if it has no cache
+	share    *Limiter                   // takes its place in an outage; nil if it fails closed
+}
+
+var limiterIDs atomic.Uint64
+
+// NewLimiter returns a limiter that is charged on admission.
+func NewLimiter(c Config) *Limiter {
+	l := &Limiter{Config: c, id: limiterIDs.Add(1), store: c.Backend.store, pay: store.PayOnAdmission}
+	if c.CacheSize > 0 {
+		l.refusals = refusals.New[[]Reading](c.CacheSize)
+	}
+	if c.FailOpen || l.fallsBack() {
+		l.share = newShare(l)
+	}
+	return l
+}
+
+// ForCodes returns a limiter for one policy of verification codes, which is
+// charged as pay says. It takes turns in a store's queue as l does. It has no
+// refusal cache, and it fails closed.
+func (l *Limiter) ForCodes(rules []Rule, pay store.Action) *Limiter {
+	config := Config{Backend: l.Backend, Name: l.Name, Scope: l.Scope, Rules: rules, Timeout: l.Timeout}
+	return &Limiter{Config: config, id: l.id, store: l.store, pay: pay}
+}
+
+// A Request is one limiter's part in a decision or an update. It is valid, and
+// the requests of one call have one Backend.
+type Request struct {
+	Limiter *Limiter
+	Subject string // normalised; this is what rules get
+	Stored  string // the subject as it is in keys
+	Cost    int64
+}
+
+// SameTag reports whether the keys of two requests have one hash tag, and so are on one shard.
+func (r *Request) SameTag(other *Request) bool {
+	return r.Stored == other.Stored && r.Limiter.Scope == other.Limiter.Scope
+}
+
+// costTo returns the units that the request takes from a limit.
+func (r *Request) costTo(limit *Limit) int64 {
+	if limit.Kind.CountsCalls() {
+		return 1
+	}
+	return r.Cost
+}

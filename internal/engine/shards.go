@@ -1,0 +1,145 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/limiter/limiter/internal/store"
+)
+
+// decideAcrossShards makes a decision in one step for each hash tag. The step
+// of the last request, which has any code, comes last.
+func decideAcrossShards(ctx context.Context, q query, within *timeout, d *Decision) error {
+	together := func(a, b *int) bool { return q.requests[*a].sharesTransaction(&q.requests[*b]) }
+	var steps []*step
+	for _, group := range split(firstIndexes(len(q.requests)), together) {
+		s := newStep(q, group)
+		if err := s.build(ctx); err != nil {
+			return err
+		}
+		steps = append(steps, s)
+	}
+
+	within.start()
+	applyAll := chargeInOrder
+	if q.op.Peeks() {
+		applyAll = peekInParallel
+	}
+	if err := applyAll(ctx, *within, steps); err != nil {
+		return err
+	}
+	d.collect(q, steps...)
+	return nil
+}
+
+// The functions below replace each step in the list with the one that has its answer.
+
+func peekInParallel(ctx context.Context, within timeout, steps []*step) error {
+	errs := inParallel(len(steps), func(i int) (err error) {
+		steps[i], err = steps[i].applyOrFallBack(ctx, within)
+		return err
+	})
+	return cmp.Or(errs...)
+}
+
+// chargeInOrder charges the steps one after another. If a step refuses or fails,
+// the earlier ones are rolled back. So it can briefly refuse too much, but it
+// never admits too much.
+func chargeInOrder(ctx context.Context, within timeout, steps []*step) error {
+	extended := within.extended()
+	for i := range steps {
+		var err error
+		steps[i], err = steps[i].applyOrFallBack(ctx, within)
+		if err != nil {
+			rollBack(ctx, steps[:i]).await(ctx, within)
+			return err
+		}
+		if steps[i].outage != nil { // a silent shard may have used all the time
+			within = extended
+		}
+		if !steps[i].out.Admitted {
+			return completeRefusal(ctx, within, steps[:i], steps[i+1:])
+		}
+	}
+	return nil
+}
+
+// completeRefusal follows a step that refused. It rolls back the earlier steps.
+// It peeks at the later ones, because a refusal reports the longest wait of all.
+func completeRefusal(ctx context.Context, within timeout, earlier, later []*step) error {
+	refunds := rollBack(ctx, earlier)
+	err := peekAgain(ctx, within, later, func(*step) bool { return true })
+	refunded := refunds.await(ctx, within)
+	if err != nil || !refunded {
+		return err
+	}
+	// Only the store knows what a refund means to two limits on one counter.
+	return peekAgain(ctx, within, earlier, func(s *step) bool { return s.tx.HasSharedKey() })
+}
+
+// peekAgain reads the chosen steps of a decision that has been refused. The
+// refusal stands if a shard does not answer, so that is no error.
+func peekAgain(ctx context.Context, within timeout, steps []*step, chosen func(*step) bool) error {
+	errs := inParallel(len(steps), func(i int) error {
+		if !chosen(steps[i]) {
+			return nil
+		}
+		answered, err := steps[i].copyAsPeek().applyOrFallBack(ctx, within)
+		if isUnavailable(err) {
+			return nil
+		}
+		steps[i] = answered
+		return err
+	})
+	return cmp.Or(errs...)
+}
+
+// copyAsPeek returns a step that only reads the same limits. It leaves s as it is.
+func (s *step) copyAsPeek() *step {
+	peek := *s
+	peek.query = query{op: store.Peek, requests: s.query.requests}
+	peek.tx.Op, peek.tx.Code = store.Peek, nil
+	peek.tx.Checks = slices.Clone(s.tx.Checks)
+	peek.out = store.Outcome{}
+	return &peek
+}
+
+// A rollback is closed when its refunds have ended.
+type rollback <-chan struct{}
+
+// rollBack takes the charges of admitted steps out of their readings, and starts
+// to refund them. That is an update with a timeout of its own, so it goes on after
+// the caller has left. If it fails, the units stay charged, which is safe.
+func rollBack(ctx context.Context, steps []*step) rollback {
+	var changes []change
+	for _, s := range steps {
+		for _, refund := range s.tx.Uncharge(&s.out) {
+			changes = append(changes, change{Request: s.query.requests[refund.Request], checks: []store.Check{refund}})
+		}
+	}
+	done := make(chan struct{})
+	if len(changes) == 0 {
+		close(done)
+		return done
+	}
+	within := timeoutOf(steps[0].query.requests)
+	go func() {
+		defer close(done)
+		_, _ = update(context.WithoutCancel(ctx), &within, changes)
+	}()
+	return done
+}
+
+// await reports whether the rollback ended while the caller had time left.
+func (r rollback) await(ctx context.Context, within timeout) bool {
+	select {
+	case <-r:
+		return true
+	case <-ctx.Done():
+		return false
+	case <-time.After(time.Until(within.deadline)):
+		return false
+	}
+}

@@ -1,0 +1,180 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/limiter/limiter/internal/store"
+)
+
+// A step is the part of a decision that fits in one transaction. Unless the
+// subjects are on several shards, that is the whole decision.
+type step struct {
+	transaction
+	query query
+	group []int // the indexes of its requests in the query
+
+	// tooCostly is the error for a cost above a limit that was chosen by this host's
+	// clock. It holds only if the store's clock agrees.
+	tooCostly error
+	// outage is why the step is on the fallback store, or nil.
+	outage error
+}
+
+// spareSteps keeps the buffers of a step for the next decision.
+var spareSteps = sync.Pool{New: func() any { return new(step) }}
+
+func newStep(q query, group []int) *step {
+	s := spareSteps.Get().(*step)
+	s.query = q
+	s.group = group
+	s.store = q.requests[group[0]].Limiter.store
+	return s
+}
+
+// recycle is only for a step that its store has answered. The store may still be reading any other.
+func (s *step) recycle() {
+	clear(s.tx.Checks)
+	checks, readings := s.tx.Checks[:0], s.out.Readings[:0]
+	*s = step{}
+	s.tx.Checks, s.out.Readings = checks, readings
+	spareSteps.Put(s)
+}
+
+// build asks the rules, and makes a transaction of their limits.
+func (s *step) build(ctx context.Context) error {
+	s.empty()
+	s.tooCostly = nil
+	for _, i := range s.group {
+		if err := s.addRequest(ctx, i); err != nil {
+			return err
+		}
+	}
+	s.tx.Link()
+	s.tx.Op, s.tx.Code = s.operation()
+	s.tx.Forecast = s.query.op == store.Issue
+	return nil
+}
+
+// operation returns what the transaction does, and the code if it is this step's.
+func (s *step) operation() (store.Op, *store.Code) {
+	hasLastRequest := s.group[len(s.group)-1] == len(s.query.requests)-1
+	switch {
+	case s.tooCostly != nil: // it only needs the store's time
+		return store.Peek, nil
+	case hasLastRequest:
+		return s.query.op, s.query.code
+	case s.query.op.Peeks():
+		return store.Peek, nil
+	default:
+		return store.Allow, nil
+	}
+}
+
+// addRequest adds a check for each limit of request i.
+func (s *step) addRequest(ctx context.Context, i int) error {
+	r := &s.query.requests[i]
+	for rule := range r.Limiter.Rules {
+		limit, err := s.ask(ctx, r, rule)
+		if err != nil {
+			return err
+		}
+		if limit == nil {
+			continue
+		}
+		if err := s.validate(r, limit); err != nil {
+			return err
+		}
+		action := r.Limiter.pay
+		if limit.Kind == store.Block {
+			action = store.PayNever
+		}
+		check := s.add(r, limit, action)
+		check.Request = uint8(i)
+	}
+	return nil
+}
+
+// validate returns an error if the limit cannot admit the request, however long it waits.
+func (s *step) validate(r *Request, limit *Limit) error {
+	if limit.Kind == store.Slots && s.query.code != nil {
+		return fmt.Errorf("%w: rule %q of %q: codes cannot hold a Concurrent slot", ErrInvalid, limit.Name, r.Limiter.Name)
+	}
+	if limit.Shadow || r.costTo(limit) <= limit.N {
+		return nil
+	}
+	mayChange := limit.Source == Custom && limit.dependsOnTime() && !s.clock.fromStore
+	if mayChange {
+		s.tooCostly = costError(r, limit)
+		return nil
+	}
+	return costError(r, limit)
+}
+
+// costError returns the error for a cost that is above a limit, or only above its share.
+func costError(r *Request, limit *Limit) error {
+	if limit.whole != nil {
+		limit = limit.whole
+	}
+	if r.Cost <= limit.N {
+		return unavailable(fmt.Errorf("the cost, %d, is above this replica's share of rule %q of %q", r.Cost, limit.Name, r.Limiter.Name))
+	}
+	return fmt.Errorf("%w: the cost, %d, is above the %d of rule %q of %q", ErrNever, r.Cost, limit.N, limit.Name, r.Limiter.Name)
+}
+
+// applyOrFallBack applies the step, which is built, and returns the step that has
+// the answer. That is s itself or, in an outage, a new step on the fallback store.
+func (s *step) applyOrFallBack(ctx context.Context, within timeout) (*step, error) {
+	err := s.applyToStore(ctx, within)
+	if !isOutage(err) || slices.ContainsFunc(s.query.requests, Request.failsClosed) {
+		return s, err
+	}
+	shares := query{op: s.query.op}
+	for _, r := range s.query.requests {
+		shares.requests = append(shares.requests, r.onShare())
+	}
+	fallback := newStep(shares, s.group)
+	fallback.outage = err
+	if err := fallback.build(ctx); err != nil {
+		return s, err
+	}
+	return fallback, fallback.applyToStore(ctx, within)
+}
+
+func (s *step) applyToStore(ctx context.Context, within timeout) error {
+	err := s.apply(ctx, within, s.build)
+	switch {
+	case errors.Is(err, store.ErrCrossShard):
+		return err
+	case s.tooCostly != nil && ctx.Err() == nil:
+		return s.tooCostly
+	case err != nil || s.out.Admitted:
+		return err
+	}
+	return s.betweenIsOver()
+}
+
+// betweenIsOver returns ErrNever if the step has an enforced Between that is over.
+func (s *step) betweenIsOver() error {
+	for i := range s.tx.Checks {
+		c := &s.tx.Checks[i]
+		if c.Kind == store.Between && !c.Shadow && s.out.Now >= c.Start+c.Span {
+			return fmt.Errorf("%w: rule %q of %q is over", ErrNever, c.Name, s.query.requests[c.Request].Limiter.Name)
+		}
+	}
+	return nil
+}
+
+func (s *step) appendReadings(readings []Reading) []Reading {
+	for i := range s.out.Readings {
+		c := &s.tx.Checks[i]
+		readings = append(readings, Reading{
+			Reading: s.out.Readings[i], Limit: c.Limit, Cost: c.Cost,
+			Limiter: s.query.requests[c.Request].Limiter, Request: int(c.Request),
+		})
+	}
+	return readings
+}

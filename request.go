@@ -1,0 +1,161 @@
+package limiter
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/limiter/limiter/internal/bounds"
+	"github.com/limiter/limiter/internal/engine"
+)
+
+// A Request is one limiter's part in a decision of several, such as [AllowAll]
+// or [Codes.Issue]. Make one with [Limiter.For]; the zero value is an error.
+type Request struct {
+	limiter *Limiter
+	subject string
+	cost    int
+}
+
+// For returns a request for the subject that costs 1.
+func (l *Limiter) For(subject string) Request { return Request{l, subject, 1} }
+
+// Cost returns a copy of the request that costs n.
+func (r Request) Cost(n int) Request { return Request{r.limiter, r.subject, n} }
+
+// A call is one operation, from its validation to its observers.
+type call struct {
+	report
+	requests []engine.Request
+	decision engine.Decision // unused in an update
+}
+
+// spareCalls keeps the buffers of a call for the next one.
+var spareCalls = sync.Pool{New: func() any { return new(call) }}
+
+// newCall returns a call whose Event.Op is op.
+func newCall(op string) *call {
+	c := spareCalls.Get().(*call)
+	c.op = op
+	return c
+}
+
+func (c *call) recycle() {
+	clear(c.observers)
+	clear(c.requests)
+	c.report = report{observers: c.observers[:0]}
+	c.requests = c.requests[:0]
+	c.decision.Reset()
+	spareCalls.Put(c)
+}
+
+// A costCheck returns an error for a cost that an operation does not take.
+type costCheck func(cost int) error
+
+func positiveCost(cost int) error { return bounds.CheckAmount("the cost", cost, bounds.MaxAmount) }
+
+func positiveOrZeroCost(cost int) error {
+	if cost == 0 {
+		return nil
+	}
+	return positiveCost(cost)
+}
+
+// validate normalises up to 16 requests, and adds them to the call. It goes on
+// after an error, so that every observer is told of it.
+func (c *call) validate(ctx context.Context, reqs []Request, checkCost costCheck) (first error) {
+	if ctx == nil {
+		return errNilContext
+	}
+	if len(reqs) > bounds.MaxRequests {
+		return errRequestCount(len(reqs))
+	}
+	for _, r := range reqs {
+		if err := c.addRequest(r, checkCost); first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+func errRequestCount(n int) error {
+	return fmt.Errorf("%w: a decision takes 1 to %d requests, not %d", ErrInvalid, bounds.MaxRequests, n)
+}
+
+func (c *call) addRequest(r Request, checkCost costCheck) error {
+	l := r.limiter
+	if l == nil || l.engine == nil {
+		return fmt.Errorf("%w: a request must come from a limiter made by New", ErrInvalid)
+	}
+	c.report.start(l)
+	subject, err := l.clean(r.subject)
+	c.report.add(l, subject)
+	if err != nil {
+		return err
+	}
+	if err := c.checkPool(l); err != nil {
+		return err
+	}
+	if err := checkCost(r.cost); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	request := engine.Request{Limiter: l.engine, Subject: subject, Stored: l.stored(subject), Cost: int64(r.cost)}
+	for i := range c.requests {
+		if repeats(&request, &c.requests[i]) {
+			return fmt.Errorf("%w: limiter %q is asked twice about one subject", ErrInvalid, l.engine.Name)
+		}
+	}
+	c.requests = append(c.requests, request)
+	return nil
+}
+
+// checkPool returns an error unless l is on the pool of the earlier requests.
+func (c *call) checkPool(l *Limiter) error {
+	if len(c.requests) == 0 {
+		return nil
+	}
+	if first := c.requests[0].Limiter; first.Backend != l.engine.Backend {
+		return fmt.Errorf("%w: limiters %q and %q are not on one pool", ErrInvalid, first.Name, l.engine.Name)
+	}
+	return nil
+}
+
+// repeats reports whether two requests cannot be in one call. Two limiters of one
+// name can ask about one subject, but only at one cost: they share counters, which
+// are charged once.
+func repeats(r, earlier *engine.Request) bool {
+	return r.SameTag(earlier) && (r.Limiter == earlier.Limiter || r.Cost != earlier.Cost)
+}
+
+// clean returns the normalised subject. With an error, that is empty.
+func (o *options) clean(subject string) (string, error) {
+	if err := checkSubject(subject); err != nil {
+		return "", err
+	}
+	if o.normalize == nil {
+		return subject, nil
+	}
+	subject, err := o.normalize(subject)
+	if err != nil {
+		return "", fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	if err := checkSubject(subject); err != nil {
+		return "", err
+	}
+	return subject, nil
+}
+
+func checkSubject(subject string) error {
+	if subject == "" || len(subject) > bounds.MaxSubject {
+		return fmt.Errorf("%w: a subject must have 1 to %d bytes, not %d", ErrInvalid, bounds.MaxSubject, len(subject))
+	}
+	return nil
+}
+
+// stored returns a normalised subject as it is in keys.
+func (l *Limiter) stored(subject string) string {
+	if l.hash == nil {
+		return subject
+	}
+	return l.hash(l.engine.Name, subject)
+}

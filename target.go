@@ -1,0 +1,131 @@
+package limiter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/limiter/limiter/internal/engine"
+	"github.com/limiter/limiter/internal/otp"
+	"github.com/limiter/limiter/internal/store"
+)
+
+// A Target is what a code is for. Each target has its own code, but the limits
+// belong to the recipient, across purposes and sessions.
+type Target struct {
+	// To is a phone number or e-mail address. It passes through the normalizer.
+	To string
+	// Purpose is optional, such as "login" or "reset".
+	Purpose string
+	// Session is optional, and advised. It binds the code to one browser or
+	// transaction, so that a stranger can neither use it nor spend its attempts.
+	// Only its hash is stored.
+	Session string
+}
+
+// A targetCall is one call of a Codes method. Its requests are the caller's extra
+// ones, and then those for the recipient's own limits.
+type targetCall struct {
+	*call
+	codes  *Codes
+	target otp.Target
+	stored string    // the recipient as it is in keys
+	limits *limitSet // the set that applies to this caller
+	fixed  string    // the recipient's fixed code, if it has one
+
+	res Result
+	err error // from validation or the engine; nil for a refusal or a wrong code
+}
+
+var errNoCodes = errors.New("limiter: Codes must be made by NewCodes")
+
+// usable returns an error if a call cannot begin.
+func (c *Codes) usable() error {
+	if c == nil || c.keys == nil {
+		return errNoCodes
+	}
+	return nil
+}
+
+// begin normalises the recipient, and picks its set of limits.
+func (c *Codes) begin(op string, t Target) *targetCall {
+	call := &targetCall{call: newCall(op), codes: c, limits: &c.everyone}
+	call.began = time.Now()
+	to, err := c.base.clean(t.To)
+	call.err = err
+	call.target = otp.Target{Scope: c.base.engine.Scope, To: to, Purpose: t.Purpose, Session: t.Session}
+	call.stored = c.base.stored(to)
+	call.fixed = c.fixed(to)
+	if c.token != nil && c.keys.Trusts(*c.token, c.base.engine.Name, to, call.began) {
+		call.limits = &c.trusted
+	}
+	return call
+}
+
+// addRequests validates and adds the extra requests, and then a request to each of the recipient's own limiters.
+func (c *targetCall) addRequests(ctx context.Context, also []Request, own ...*engine.Limiter) {
+	invalid := c.validate(ctx, also, positiveCost)
+	c.err = cmp.Or(c.err, invalid, c.checkPool(c.codes.base))
+	for _, l := range own {
+		c.requests = append(c.requests, engine.Request{Limiter: l, Subject: c.target.To, Stored: c.stored, Cost: 1})
+	}
+}
+
+// addSendRequests adds the requests that decide on a send. A fixed code is not
+// sent, so only Guesses can refuse it.
+func (c *targetCall) addSendRequests(ctx context.Context, also []Request) {
+	if c.fixed != "" {
+		c.addRequests(ctx, nil, c.limits.guesses)
+	} else {
+		c.addRequests(ctx, also, c.limits.all()...)
+	}
+}
+
+// code returns the target's code for the store, with the tags of some digits.
+func (c *targetCall) code(digits string) *store.Code {
+	name := "code."
+	if c.fixed != "" { // a key of its own, so that no resend mixes the two kinds
+		name = "fixed."
+	}
+	if c.target.Session == "" {
+		name = c.limits.namespace + name
+	}
+	key := store.NewKey(c.target.Scope, name+c.target.Name())
+	return &store.Code{Key: &key, Subject: c.stored, Tags: c.codes.keys.Tags(c.target, digits)}
+}
+
+// decide makes the decision, unless the call has failed. It returns the call's
+// error, or a *RefusedError.
+func (c *targetCall) decide(ctx context.Context, op store.Op, code *store.Code) error {
+	if c.err == nil {
+		c.err = engine.DecideWithCode(ctx, op, c.requests, code, &c.decision)
+	}
+	if c.err != nil {
+		return c.err
+	}
+	c.res.describe(&c.decision)
+	if !c.res.Allowed {
+		return &RefusedError{Result: c.res}
+	}
+	return nil
+}
+
+// end tells the observers, and returns the verdict. The limiters of the extra
+// requests get only the call's own error, and not that of a refusal or a wrong code.
+func (c *targetCall) end(ctx context.Context, verdict error) error {
+	defer c.recycle()
+	if ctx != nil {
+		c.report.send(ctx, &c.res, c.err)
+		own := c.ownReport()
+		own.send(ctx, &c.res, verdict)
+	}
+	return verdict
+}
+
+// ownReport returns the report to the observer of the Codes.
+func (c *targetCall) ownReport() report {
+	own := report{op: c.op, began: c.began}
+	own.add(c.codes.base, c.target.To)
+	return own
+}
