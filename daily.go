@@ -36,3 +36,16 @@ func (l *Limit) at(now time.Time) Limit {
 	span.name, span.shadow = l.label(), l.shadow
 	return span
 }
+
+// sameZone compares two zones by their names, and by their offsets in winter and
+// in summer. Pointers differ for one zone that was loaded twice, and a fixed zone
+// may have no name.
+func sameZone(a, b *time.Location) bool {
+	sameOffset := func(month time.Month) bool {
+		t := time.Date(time.Now().Year(), month, 1, 0, 0, 0, 0, time.UTC)
+		_, offsetA := t.In(a).Zone()
+		_, offsetB := t.In(b).Zone()
+		return offsetA == offsetB
+	}
+	return a.String() == b.String() && sameOffset(time.January) && sameOffset(time.July)
+}

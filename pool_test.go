@@ -9,6 +9,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	. "github.com/limiter/limiter"
+	"github.com/limiter/limiter/cluster"
+	"github.com/limiter/limiter/doctor"
+	"github.com/limiter/limiter/internal/storetest"
+	"github.com/limiter/limiter/memory"
+	"github.com/limiter/limiter/sentinel"
 )
 
 func TestNewRejectsANilPool(t *testing.T) {
@@ -33,4 +38,39 @@ func TestNewPoolNeverQuotesThePassword(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
+}
+
+func TestAWrapperAroundANilPoolIsAnErrorFromNew(t *testing.T) {
+	type wrapper struct{ *memory.Pool }
+	for _, pool := range []Pool{wrapper{}, &wrapper{}, struct{ *wrapper }{}, struct{ *cluster.Pool }{}} {
+		for _, pool := range []Pool{pool, Sharded(pool)} {
+			_, err := New(pool, "test", everyMinute)
+			assert.ErrorContains(t, err, "nil pool")
+			_, err = NewCodes(pool, "test", CodesConfig{Secrets: [][]byte{randomSecret()}})
+			assert.ErrorContains(t, err, "nil pool")
+			assert.ErrorContains(t, doctor.Check(t.Context(), pool), "nil pool")
+		}
+	}
+}
+
+func TestAWrapperAroundANilRedigoPoolIsAnErrorFromTheCallAndNoOutage(t *testing.T) {
+	for _, pool := range []Pool{struct{ *redis.Pool }{}, struct{ *sentinel.Pool }{}, new(sentinel.Pool), struct{ Pool }{}} {
+		for _, pool := range []Pool{pool, Sharded(pool)} {
+			l := storetest.Build(t, pool, "test", everyMinute, WithFailOpen())
+			for range 5 {
+				res, err := l.Allow(t.Context(), "alice")
+				assert.ErrorIs(t, err, ErrUnavailable)
+				assert.ErrorContains(t, err, "nil pointer")
+				assert.Zero(t, res)
+			}
+			assert.ErrorContains(t, doctor.Check(t.Context(), pool), "nil pointer")
+		}
+	}
+}
+
+func TestAWrapperMayGetItsRedigoPoolAfterNew(t *testing.T) {
+	wrapper := new(struct{ *redis.Pool })
+	l := storetest.Build(t, wrapper, "test", everyMinute)
+	_, wrapper.Pool = startRedis(t)
+	assert.True(t, storetest.Allow(t, l, "alice").Allowed)
 }

@@ -139,7 +139,7 @@ func (l *Limit) repeats(other *Limit) bool {
 	case l.kind == concurrent: // a lease is no span
 		return true
 	case l.followsCalendar():
-		return l.zone.String() == other.zone.String()
+		return sameZone(l.zone, other.zone)
 	}
 	return l.span == other.span && l.start == other.start
 }

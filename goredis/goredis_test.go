@@ -294,3 +294,11 @@ func TestARingThatDroppedItsShardsSaysWhy(t *testing.T) {
 	require.NoError(t, err)
 	assert.True(t, res.Degraded)
 }
+
+func TestAWrapperAroundANilPoolIsAnErrorFromNew(t *testing.T) {
+	wrapper := struct{ *Pool }{}
+	for _, pool := range []limiter.Pool{wrapper, limiter.Sharded(wrapper)} {
+		_, err := limiter.New(pool, "test", limiter.Policy{limiter.Cooldown(time.Minute)})
+		assert.ErrorContains(t, err, "nil pool")
+	}
+}

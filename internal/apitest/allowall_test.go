@@ -205,3 +205,52 @@ func TestAPoolThatCannotBeAMapKeyWorks(t *testing.T) {
 		assert.NoError(t, c.Verify(ctx, login, issue(t, c, login).Digits()))
 	}
 }
+
+func TestARollbackLeavesALateTransactionAloneSoThatItsSlotIsFreed(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, pool Pool) {
+		var late atomic.Bool
+		proxy := Sharded(&tap{Pool: pool, around: func(args []any, run func() (any, error)) (any, error) {
+			if touches(args, "late") && late.Swap(false) {
+				defer time.Sleep(1500 * ms)
+			}
+			return run()
+		}})
+		policy := Policy{Concurrent(1, hour), Window(10, hour), hidden(Window(5, hour))}
+		for i, survive := range []Option{WithFailOpen(), WithFallback(1)} {
+			jobs := build(t, proxy, fmt.Sprint("jobs", i), policy, WithTimeout(second), survive)
+			spent := build(t, proxy, fmt.Sprint("spent", i), Policy{Cooldown(hour)}, survive)
+			admit(t, spent.For("alice"))
+			late.Store(true)
+			require.False(t, askAll(t, jobs.For("late"), spent.For("alice")).Allowed)
+			time.Sleep(5 * second)
+			assert.Equal(t, 1, peek(t, jobs, "late").Rules[0].Remaining, "the slot is free")
+		}
+	})
+}
+
+func TestARulesPanicOnAnotherShardReachesTheCaller(t *testing.T) {
+	var askedLeft atomic.Int64
+	rule := ruleOf(func(string, time.Time) Limit {
+		if askedLeft.Add(-1) < 0 {
+			panic("a bug in the rule")
+		}
+		return Daily(1, london)
+	})
+	panicsAfter := func(asks int64, call func()) {
+		t.Helper()
+		askedLeft.Store(asks)
+		assert.PanicsWithValue(t, "a bug in the rule", call)
+	}
+
+	inOutage := build(t, Sharded(deadPool()), "test", Policy{rule}, WithFallback(1))
+	panicsAfter(2, func() { _, _ = PeekAll(ctx, forEach(inOutage, "alice", "bob")...) })
+
+	// Redis has another date, so each shard asks again.
+	l := build(t, Sharded(startEmbedded(t, noon).Pool()), "test", Policy{rule})
+	reqs := forEach(l, "alice", "bob")
+	askedLeft.Store(100)
+	res := admit(t, reqs...)
+	panicsAfter(2, func() { _, _ = PeekAll(ctx, reqs...) })
+	panicsAfter(3, func() { _, _ = AllowAll(ctx, reqs...) }) // alice refuses, and bob is peeked at
+	panicsAfter(2, func() { _ = res.Settle(ctx, reqs[0].Cost(2), reqs[1].Cost(2)) })
+}

@@ -96,3 +96,42 @@ func TestARefusalThatAResetOvertookIsNotCached(t *testing.T) {
 	require.False(t, allow(t, l, "alice").Allowed)
 	assert.True(t, allow(t, l, "alice").Allowed)
 }
+
+func TestAnotherSubjectsChangesDoNotKeepARefusalOutOfTheCache(t *testing.T) {
+	pool := &tap{Pool: startEmbedded(t, noon).Pool()}
+	l := build(t, pool, "test", Policy{Window(100, hour)}, WithRefusalCache(64))
+	var overtaking atomic.Pointer[Result]
+	pool.around = func(_ []any, run func() (any, error)) (any, error) {
+		if res := overtaking.Swap(nil); res != nil {
+			assert.NoError(t, res.Settle(ctx, l.For("busy").Cost(0)))
+		}
+		return run()
+	}
+	const subjects = 20
+	cached := 0
+	for i := range subjects {
+		subject := fmt.Sprint("flood", i)
+		admit(t, l.For(subject).Cost(100))
+		res := admit(t, l.For("busy"))
+		overtaking.Store(&res)
+		require.False(t, allow(t, l, subject).Allowed)
+		before := pool.calls.Load()
+		require.False(t, allow(t, l, subject).Allowed)
+		if pool.calls.Load() == before {
+			cached++
+		}
+	}
+	assert.GreaterOrEqual(t, cached, subjects-2, "a hash may collide")
+}
+
+func TestReleasingAHoldClearsTheCacheAndRenewingDoesNot(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, pool Pool) {
+		l := build(t, pool, "test", Policy{Concurrent(5, 900*ms), Cooldown(hour)}, WithRefusalCache(8))
+		release := admit(t, l.For("alice")).Hold(ctx)
+		require.Equal(t, 4, allow(t, l, "alice").Rules[0].Remaining)
+		time.Sleep(500 * ms)
+		assert.Equal(t, 400*ms, allow(t, l, "alice").Rules[0].RefillAfter, "the refusal is from before the renewal")
+		release()
+		assert.Equal(t, 5, allow(t, l, "alice").Rules[0].Remaining)
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 	"unsafe"
 	"weak"
@@ -155,5 +156,36 @@ func TestTheFallbackIsFreedWhenRedisIsBack(t *testing.T) {
 				assert.False(t, allow(t, l, "alice").Degraded)
 			}
 		})
+	})
+}
+
+func TestTheFallbackOutlastsALimiterThatIsMadeForEachCall(t *testing.T) {
+	pool, admitted := deadPool(), 0
+	for range 10 {
+		if allow(t, build(t, pool, "test", Policy{Window(1, hour)}, WithFallback(1)), "alice").Allowed {
+			admitted++
+		}
+		liveHeap()
+	}
+	assert.Equal(t, 1, admitted)
+}
+
+func TestADroppedPoolIsFreedOnceItsFallbackHasNoKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		drop := func(use func(*Limiter)) weak.Pointer[redis.Pool] {
+			pool := deadPool()
+			use(build(t, pool, "test", Policy{Window(1, minute), Cooldown(hour)}, WithFallback(1)))
+			return weak.Make(pool)
+		}
+		expiring := drop(func(l *Limiter) { allow(t, l, "alice") })
+		refunded := drop(func(l *Limiter) { require.NoError(t, allow(t, l, "alice").Refund(ctx)) })
+
+		time.Sleep(hour - second)
+		liveHeap()
+		assert.NotNil(t, expiring.Value(), "its cooldown still counts")
+		assert.Nil(t, refunded.Value())
+		time.Sleep(3 * second)
+		liveHeap()
+		assert.Nil(t, expiring.Value())
 	})
 }

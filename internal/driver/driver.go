@@ -7,6 +7,7 @@ package driver
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -107,10 +108,16 @@ func Carry(d Driver) Carrier { return Carrier{&d} }
 
 func (c Carrier) carried() *Driver { return c.driver }
 
-// Carried returns the Driver of a pool that embeds a Carrier.
-func Carried(pool any) (Driver, bool) {
-	if c, ok := pool.(interface{ carried() *Driver }); ok && c.carried() != nil {
-		return *c.carried(), true
+// Carried returns the Driver of a pool that embeds a Carrier, and otherwise nil.
+func Carried(pool any) (d *Driver) {
+	c, ok := pool.(interface{ carried() *Driver })
+	if !ok {
+		return nil
 	}
-	return Driver{}, false
+	defer func() {
+		if recover() != nil { // only a nil pointer on the way to the Carrier can panic
+			d = &Driver{Err: errors.New("the pool embeds a nil pool")}
+		}
+	}()
+	return c.carried()
 }

@@ -9,7 +9,6 @@ import (
 	"weak"
 
 	"github.com/limiter/limiter/internal/driver/redigo"
-	"github.com/limiter/limiter/internal/memstore"
 	"github.com/limiter/limiter/internal/redisstore"
 	"github.com/limiter/limiter/internal/store"
 	"github.com/limiter/limiter/internal/waitqueue"
@@ -29,7 +28,7 @@ func newBackend(pool redigo.Pool) (*Backend, error) {
 		return nil, err
 	}
 	b := &Backend{pool: pool, store: s}
-	b.fallback = sync.OnceValue(func() store.Store { return store.TrackResets(memstore.NewSelfSweeping()) })
+	b.fallback = sync.OnceValue(func() store.Store { return store.TrackResets(newFallbackStore(b)) })
 	return b, nil
 }
 
@@ -45,7 +44,8 @@ func storeOf(pool redigo.Pool) (store.Store, error) {
 	return store.TrackResets(redisstore.New(d)), nil
 }
 
-// backends finds the backend of a pool by the pool's hash. It keeps neither alive.
+// backends finds the backend of a pool by the pool's hash. It keeps neither alive:
+// limiters do, and so does a fallback store that has keys.
 var backends = struct {
 	sync.Mutex
 	seed   maphash.Seed

@@ -73,6 +73,23 @@ func (s *Store) Apply(_ context.Context, tx *store.Tx, out *store.Outcome) error
 // sweepSize is how many expired keys are freed from a table at a time.
 const sweepSize = 8
 
+// Sweep frees all the keys that have expired.
+func (s *Store) Sweep() {
+	now := s.clock().UnixMilli()
+	for freed := true; freed; {
+		freed = s.sweepAll(now)
+	}
+}
+
+// NextExpiry returns when the first key expires. It reports false if there is no key.
+func (s *Store) NextExpiry() (time.Time, bool) {
+	first := int64(store.Forever)
+	for i := range s.tables {
+		first = min(first, s.tables[i].due.Load())
+	}
+	return time.UnixMilli(first), first != store.Forever
+}
+
 // sweepAll frees a few expired keys of each table, and reports whether it found any.
 func (s *Store) sweepAll(now int64) (freed bool) {
 	for i := range s.tables {

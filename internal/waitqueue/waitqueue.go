@@ -1,11 +1,11 @@
 // Package waitqueue serves the callers who wait for the same quota in order of
 // arrival. Only the first in a queue polls the store. When it is admitted, as
 // many of the next as fit ask together.
+//
+// Serving a waiter takes a time that is logarithmic in the length of its queue.
 package waitqueue
 
 import (
-	"cmp"
-	"slices"
 	"sync"
 	"time"
 )
@@ -18,21 +18,13 @@ type Set[R any] struct {
 	tickets uint64
 }
 
-type queue[R any] struct {
-	waiters []*Waiter[R] // by ticket
-	asking  int          // how many of them are asking the store
-	room    []int64      // the least room that those admitted lately have seen, or nil
-	allFit  bool         // every waiter has its turn, and there was room for all
-	opens   time.Time    // when the first was last told to ask again
-}
-
 type state int
 
 const (
 	outside state = iota // has not been refused yet, and found nobody waiting
 	queued               // waits for its turn
-	asking
-	polling // is first, and waits for its own timer
+	asking               // is asking the store
+	polling              // is first, and waits for its own timer
 )
 
 // A Waiter is one caller. Only that caller may use its methods.
@@ -48,6 +40,8 @@ type Waiter[R any] struct {
 	state   state
 	asked   uint64 // the last ticket given out when it began to ask
 	tooLate *R     // a refusal of the first waiter that outlasts this one's deadline
+
+	byTicket, byDeadline place[R] // in the queue's heaps
 }
 
 // Arrive returns a new waiter, who must call Leave. It needs an amount of each
@@ -58,11 +52,12 @@ func (s *Set[R]) Arrive(key string, needs []int64, deadline time.Time) (w *Waite
 	defer s.mu.Unlock()
 	s.tickets++
 	w = &Waiter[R]{set: s, key: key, needs: needs, deadline: deadline, ticket: s.tickets, asked: s.tickets, wake: make(chan struct{}, 1)}
+	w.byTicket.waiter, w.byDeadline.waiter = w, w
 	q := s.queues[key]
 	if q == nil || q.allFit {
 		return w, false
 	}
-	w.state, q.waiters = queued, append(q.waiters, w)
+	q.setState(w, queued)
 	if w.Misses(q.opens) { // it may give up only on a fresh answer
 		q.hurry()
 	}
@@ -84,7 +79,7 @@ func (w *Waiter[R]) Turn() (ask bool, tooLate *R) {
 	switch {
 	case w.tooLate != nil:
 		return false, w.tooLate
-	case w.state == polling && q.waiters[0] == w:
+	case w.state == polling && q.first() == w:
 		q.setState(w, asking)
 	case w.state == polling: // one who arrived earlier has been refused since
 		q.setState(w, queued)
@@ -97,41 +92,33 @@ func (w *Waiter[R]) Turn() (ask bool, tooLate *R) {
 // Refused records that the waiter cannot be admitted before opens, and reports
 // whether it is first. The first must set a timer, and ask again.
 func (w *Waiter[R]) Refused(refusal *R, opens time.Time) (first bool) {
-	s := w.set
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	q := s.queues[w.key]
-	if q == nil {
-		if q = new(queue[R]); s.queues == nil {
-			s.queues = map[string]*queue[R]{}
-		}
-		s.queues[w.key] = q
-	}
-	if q.allFit = false; w.state == outside {
-		q.waiters = slices.Insert(q.waiters, q.place(w), w)
-	}
-	if q.waiters[0] != w {
-		q.setState(w, queued)
-		if q.waiters[0].state == polling && w.Misses(q.opens) {
+	w.set.mu.Lock()
+	defer w.set.mu.Unlock()
+	q := w.set.open(w.key)
+	q.allFit = false
+	q.setState(w, queued)
+	if q.first() != w {
+		if w.Misses(q.opens) {
 			q.hurry()
 		}
 		q.advance()
 		return false
 	}
-
 	q.setState(w, polling)
 	q.opens, q.room = opens, nil
-	for _, other := range q.waiters[1:] {
-		switch {
-		case other.state != queued || !other.Misses(opens):
-		case other.ticket <= w.asked:
-			other.tooLate = refusal
-			other.signal()
-		default:
-			q.hurry()
-		}
-	}
+	q.dismissLate(refusal, w.asked)
 	return true
+}
+
+// open returns the key's queue, which it may have to make. It needs s.mu.
+func (s *Set[R]) open(key string) *queue[R] {
+	if s.queues == nil {
+		s.queues = map[string]*queue[R]{}
+	}
+	if s.queues[key] == nil {
+		s.queues[key] = newQueue[R]()
+	}
+	return s.queues[key]
 }
 
 // Hurry has the first waiter ask again at once.
@@ -151,8 +138,7 @@ func (w *Waiter[R]) Leave(room []int64) {
 	}
 	q := w.set.queues[w.key]
 	q.setState(w, outside)
-	i := q.place(w)
-	if q.waiters = slices.Delete(q.waiters, i, i+1); len(q.waiters) == 0 {
+	if q.first() == nil {
 		delete(w.set.queues, w.key)
 		return
 	}
@@ -170,47 +156,4 @@ func (w *Waiter[R]) signal() {
 	case w.wake <- struct{}{}:
 	default:
 	}
-}
-
-// The methods below need the set's mutex.
-
-func (q *queue[R]) place(w *Waiter[R]) int {
-	i, _ := slices.BinarySearchFunc(q.waiters, w, func(a, b *Waiter[R]) int { return cmp.Compare(a.ticket, b.ticket) })
-	return i
-}
-
-func (q *queue[R]) setState(w *Waiter[R], to state) {
-	if w.state == asking {
-		q.asking--
-	}
-	if w.state = to; to == asking {
-		q.asking++
-	}
-}
-
-func (q *queue[R]) hurry() {
-	if first := q.waiters[0]; first.state == polling {
-		first.signal()
-	}
-}
-
-// advance gives the turn to the first waiter, and to as many more as fit in the
-// room, unless somebody is asking or polling already.
-func (q *queue[R]) advance() {
-	if q.asking > 0 || q.waiters[0].state == polling {
-		return
-	}
-	for i, w := range q.waiters {
-		fits := q.room != nil
-		for k := range q.room {
-			q.room[k] -= w.needs[k]
-			fits = fits && q.room[k] >= 0
-		}
-		if q.allFit = fits; !fits && i > 0 {
-			break
-		}
-		q.setState(w, asking)
-		w.signal()
-	}
-	q.room = nil
 }

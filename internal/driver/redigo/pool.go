@@ -35,24 +35,30 @@ func Borrow(ctx context.Context, pool Pool) (conn redis.Conn, err error) {
 
 // recoverTo turns a panic into an error. The importer cannot recover on our
 // goroutines, so a panic in its Dial would end the process.
-//
-// redigo has a panic of its own. When the context has ended, a pool with Wait
-// gives its place back with no lock held, on a channel that Close may have closed.
 func recoverTo(err *error) {
-	cause := recover()
-	if cause == nil {
-		return
+	switch cause := recover(); {
+	case cause == nil:
+	case racedWithClose(cause):
+		*err = errClosed
+	default:
+		*err = driver.Mark(fmt.Errorf("the pool panicked: %v", cause), driver.ErrRejected)
 	}
-	*err = driver.Mark(fmt.Errorf("the pool panicked: %v", cause), driver.ErrRejected)
+}
+
+// racedWithClose reports whether the panic in progress is redigo's own. When the
+// context has ended, a pool with Wait gives its place back with no lock held, on a
+// channel that Close may have closed. A nil pool panics in the same function.
+func racedWithClose(cause any) bool {
+	if err, ok := cause.(runtime.Error); !ok || err.Error() != "send on closed channel" {
+		return false
+	}
 	var stack [8]uintptr
-	frames := runtime.CallersFrames(stack[:runtime.Callers(2, stack[:])])
+	frames := runtime.CallersFrames(stack[:runtime.Callers(3, stack[:])])
 	frame, more := frames.Next()
 	for more && strings.HasPrefix(frame.Function, "runtime.") {
 		frame, more = frames.Next()
 	}
-	if strings.HasSuffix(frame.Function, "redis.(*Pool).waitVacantConn") {
-		*err = errClosed
-	}
+	return strings.HasSuffix(frame.Function, "redis.(*Pool).waitVacantConn")
 }
 
 const (

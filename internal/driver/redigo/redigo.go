@@ -23,8 +23,8 @@ func DriverOf(pool Pool) driver.Driver {
 		d.Sharded = true
 		return d
 	}
-	if d, ok := driver.Carried(pool); ok {
-		return d
+	if d := driver.Carried(pool); d != nil {
+		return *d
 	}
 	return driver.Driver{Node: func(string) driver.Node { return node{pool} }, ClientError: clientError}
 }
@@ -72,11 +72,14 @@ func (w Wrapper) redisPool() *redis.Pool { return w.current() }
 
 // redisPool returns the *redis.Pool that pool is or wraps, or nil.
 func redisPool(pool Pool) *redis.Pool {
-	if w, ok := pool.(interface{ redisPool() *redis.Pool }); ok {
-		return w.redisPool()
+	w, ok := pool.(interface{ redisPool() *redis.Pool })
+	if !ok {
+		p, _ := pool.(*redis.Pool)
+		return p
 	}
-	p, _ := pool.(*redis.Pool)
-	return p
+	// A wrapper around a nil pool panics here. So does its GetContext, and Borrow reports that.
+	defer func() { _ = recover() }()
+	return w.redisPool()
 }
 
 func clientError(reply driver.ReplyError) error { return redis.Error(reply) }
