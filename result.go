@@ -64,25 +64,21 @@ func (r *Result) describe(d *engine.Decision) {
 	if d.FailedOpen {
 		return
 	}
-	var rules []Status
-	if r.admission != nil {
-		rules = r.admission.oneRule[:0]
-	}
-	rules = slices.Grow(rules, len(d.Readings))
-
+	rules := r.roomForRules(len(d.Readings))
 	deciding, decidingOfFirst := none, none
-	var tightest int64
+	var tightest *engine.Reading
 	for i := range d.Readings {
 		reading := &d.Readings[i]
 		if reading.Limit.Quiet && reading.Wait == 0 {
 			continue
 		}
-		rules = append(rules, statusOf(reading))
+		rules = rules[:len(rules)+1]
+		rules[len(rules)-1].describe(reading)
 		if reading.Limit.Shadow {
 			continue
 		}
-		if t := tightness(reading); deciding == none || t > tightest {
-			deciding, tightest = len(rules)-1, t
+		if tightest == nil || isTighter(reading, tightest) {
+			deciding, tightest = len(rules)-1, reading
 		}
 		if reading.Request == 0 { // the first request's rules come first
 			decidingOfFirst = deciding
@@ -107,21 +103,31 @@ func (r *Result) describe(d *engine.Decision) {
 // none is the index of no rule.
 const none = -1
 
-func statusOf(r *engine.Reading) Status {
-	return Status{
-		Limiter: r.Limiter.Name, Rule: r.Limit.Name, Shadow: r.Limit.Shadow,
-		Limit: int(r.Limit.N), Remaining: int(r.Limit.N - r.Used),
-		Period: store.Duration(r.Limit.Span), RetryAfter: store.Duration(r.Wait), RefillAfter: store.Duration(r.Refill),
+// roomForRules returns an empty list that has room for n rules.
+func (r *Result) roomForRules(n int) []Status {
+	if r.admission != nil && n == 1 {
+		return r.admission.oneRule[:0]
 	}
+	return make([]Status, 0, n)
 }
 
-// tightness is the wait of a rule that refuses. For one that admits, it is minus
-// the number of such calls that would still fit.
-func tightness(r *engine.Reading) int64 {
-	if r.Wait > 0 {
-		return r.Wait
+func (s *Status) describe(r *engine.Reading) {
+	s.Limiter, s.Rule = r.Limiter.Name, r.Limit.Name
+	s.Limit = int(r.Limit.N)
+	s.Remaining = int(r.Limit.N - r.Used)
+	s.Period = store.Duration(r.Limit.Span)
+	s.RetryAfter = store.Duration(r.Wait)
+	s.RefillAfter = store.Duration(r.Refill)
+	s.Shadow = r.Limit.Shadow
+}
+
+// isTighter reports whether a has a longer wait than b or, if neither has one,
+// would admit fewer more such calls.
+func isTighter(a, b *engine.Reading) bool {
+	if a.Wait > 0 || b.Wait > 0 {
+		return a.Wait > b.Wait
 	}
-	return -((r.Limit.N - r.Used) / r.Cost)
+	return (a.Limit.N-a.Used)/a.Cost < (b.Limit.N-b.Used)/b.Cost
 }
 
 // An admission is what a result keeps of a call that was charged.

@@ -10,24 +10,23 @@ import (
 func allowThroughCache(ctx context.Context, requests []Request, d *Decision) error {
 	r := &requests[0]
 	cache := r.Limiter.refusals
-	lookup := cache.Look(r.Subject, r.Cost)
-	if lookup.Found && ctx.Err() == nil {
-		d.repeatRefusal(lookup.Refusal, lookup.Age)
+	if readings, age, found := cache.Get(r.Subject, r.Cost); found && ctx.Err() == nil {
+		d.repeatRefusal(readings, age)
 		return nil
 	}
+	miss := cache.Miss(r.Subject, r.Cost)
 	if err := allow(ctx, requests, d); err != nil || d.Admitted {
 		return err
 	}
 	// A slot may be freed, and Redis may be back, at any moment.
 	if waits := d.waits(); waits.slot == 0 && d.Outage == nil {
-		cache.Keep(lookup, slices.Clone(d.Readings), waits.fixed)
+		cache.Keep(miss, slices.Clone(d.Readings), waits.fixed)
 	}
 	return nil
 }
 
 // repeatRefusal makes d an earlier refusal, with its waits counted down.
 func (d *Decision) repeatRefusal(readings []Reading, age time.Duration) {
-	d.Reset()
 	d.Readings = append(d.Readings, readings...)
 	passed := age.Milliseconds()
 	for i := range d.Readings {

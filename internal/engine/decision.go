@@ -10,7 +10,8 @@ import (
 	"github.com/limiter/limiter/internal/store"
 )
 
-// Allow charges all of the requests or none, and fills in d.
+// Allow charges all of the requests or none. Like every decision, it fills in d,
+// which must be zero or have been Reset.
 func Allow(ctx context.Context, requests []Request, d *Decision) error {
 	if len(requests) == 1 && requests[0].Limiter.refusals != nil {
 		return allowThroughCache(ctx, requests, d)
@@ -43,7 +44,6 @@ type query struct {
 
 // decide is the path of every decision.
 func decide(ctx context.Context, q query, d *Decision) error {
-	d.Reset()
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -58,17 +58,18 @@ func decide(ctx context.Context, q query, d *Decision) error {
 }
 
 func decideInOneStep(ctx context.Context, q query, within *timeout, d *Decision) error {
-	s := newStep(q, firstIndexes(len(q.requests)))
+	s := d.takeSpareStep().init(q, firstIndexes(len(q.requests)))
 	if err := s.build(ctx); err != nil {
 		return err
 	}
-	within.start()
+	// The store starts the timeout, so that one in memory need not read the clock for it.
 	answered, err := s.applyOrFallBack(ctx, *within)
 	if err != nil {
+		within.deadline = s.tx.Deadline
 		return err
 	}
 	d.collect(q, answered)
-	answered.recycle()
+	d.keepSpareStep(answered)
 	return nil
 }
 
@@ -88,6 +89,7 @@ type Decision struct {
 	Charged bool
 
 	onShare []int // the indexes of the requests that went to their limiter's share
+	spare   *step // for the next decision that fills in this one
 }
 
 // A Reading is the state of one limit of one request.
@@ -102,7 +104,22 @@ type Reading struct {
 // Reset makes d refuse, and drops all that it refers to. It keeps its buffers.
 func (d *Decision) Reset() {
 	clear(d.Readings)
-	*d = Decision{Readings: d.Readings[:0], onShare: d.onShare[:0]}
+	*d = Decision{Readings: d.Readings[:0], spare: d.spare}
+}
+
+// keepSpareStep is only for a step that its store has answered. The store may still be reading any other.
+func (d *Decision) keepSpareStep(s *step) {
+	s.clear()
+	d.spare = s
+}
+
+func (d *Decision) takeSpareStep() *step {
+	s := d.spare
+	if s == nil {
+		return new(step)
+	}
+	d.spare = nil
+	return s
 }
 
 // collect fills in the decision from the steps that answered it.

@@ -15,7 +15,7 @@ func decideAcrossShards(ctx context.Context, q query, within *timeout, d *Decisi
 	together := func(a, b *int) bool { return q.requests[*a].sharesTransaction(&q.requests[*b]) }
 	var steps []*step
 	for _, group := range split(firstIndexes(len(q.requests)), together) {
-		s := newStep(q, group)
+		s := new(step).init(q, group)
 		if err := s.build(ctx); err != nil {
 			return err
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/limiter/limiter/internal/store"
 )
@@ -24,24 +23,21 @@ type step struct {
 	outage error
 }
 
-// spareSteps keeps the buffers of a step for the next decision.
-var spareSteps = sync.Pool{New: func() any { return new(step) }}
-
-func newStep(q query, group []int) *step {
-	s := spareSteps.Get().(*step)
+// init makes s, which is new or has been cleared, the step for some requests of a query.
+func (s *step) init(q query, group []int) *step {
 	s.query = q
 	s.group = group
 	s.store = q.requests[group[0]].Limiter.store
 	return s
 }
 
-// recycle is only for a step that its store has answered. The store may still be reading any other.
-func (s *step) recycle() {
-	clear(s.tx.Checks)
-	checks, readings := s.tx.Checks[:0], s.out.Readings[:0]
-	*s = step{}
-	s.tx.Checks, s.out.Readings = checks, readings
-	spareSteps.Put(s)
+// clear drops all that the step refers to, and keeps its buffers.
+func (s *step) clear() {
+	s.empty()
+	s.query, s.store = query{}, nil
+	s.clock = Clock{}
+	s.tx.Code = nil
+	s.outage = nil
 }
 
 // build asks the rules, and makes a transaction of their limits.
@@ -136,7 +132,7 @@ func (s *step) applyOrFallBack(ctx context.Context, within timeout) (*step, erro
 	for _, r := range s.query.requests {
 		shares.requests = append(shares.requests, r.onShare())
 	}
-	fallback := newStep(shares, s.group)
+	fallback := new(step).init(shares, s.group)
 	fallback.outage = err
 	if err := fallback.build(ctx); err != nil {
 		return s, err
@@ -171,10 +167,12 @@ func (s *step) betweenIsOver() error {
 func (s *step) appendReadings(readings []Reading) []Reading {
 	for i := range s.out.Readings {
 		c := &s.tx.Checks[i]
-		readings = append(readings, Reading{
-			Reading: s.out.Readings[i], Limit: c.Limit, Cost: c.Cost,
-			Limiter: s.query.requests[c.Request].Limiter, Request: int(c.Request),
-		})
+		readings = append(readings, Reading{})
+		r := &readings[len(readings)-1]
+		r.Reading = s.out.Readings[i]
+		r.Limit, r.Cost = c.Limit, c.Cost
+		r.Request = int(c.Request)
+		r.Limiter = s.query.requests[r.Request].Limiter
 	}
 	return readings
 }

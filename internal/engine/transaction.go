@@ -63,9 +63,9 @@ const maxAsks = 5
 
 var errDrift = errors.New("limiter: a rule's Between keeps missing Redis's clock; its edges must not drift with now")
 
-// apply sends the transaction to the store, within a timeout that has started.
-// If it is stale, the store has done nothing. Then build asks the rules again,
-// with the store's time, and the transaction is sent again.
+// apply sends the transaction to the store. If it is stale, the store has done
+// nothing. Then build asks the rules again, with the store's time, and the
+// transaction is sent again, within the same timeout.
 //
 // After an error, the store may still be reading t.tx.
 func (t *transaction) apply(ctx context.Context, within timeout, build func(context.Context) error) error {

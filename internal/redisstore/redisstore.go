@@ -25,7 +25,11 @@ func (s *Store) Sharded() bool { return s.client.Sharded() }
 
 // Apply implements [store.Store].
 func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
-	call := batch.Call[*store.Tx]{Job: tx, Owner: tx.Owner, Timeout: tx.Timeout, Start: time.Now(), Deadline: tx.Deadline}
+	now := time.Now()
+	if tx.Deadline.IsZero() {
+		tx.Deadline = now.Add(tx.Timeout)
+	}
+	call := batch.Call[*store.Tx]{Job: tx, Owner: tx.Owner, Timeout: tx.Timeout, Start: now, Deadline: tx.Deadline}
 	severalTags := s.describe(&call)
 
 	for resent := false; ; resent = true {
@@ -96,7 +100,7 @@ func (s *Store) freeSlots(tx *store.Tx, late batch.Answer) {
 	}
 	release := &store.Tx{
 		Op: store.Update, Checks: refunds, From: -store.Forever, To: store.Forever,
-		Owner: tx.Owner, Timeout: tx.Timeout, Deadline: time.Now().Add(tx.Timeout),
+		Owner: tx.Owner, Timeout: tx.Timeout,
 	}
 	_ = s.Apply(context.Background(), release, &out)
 }

@@ -27,7 +27,7 @@ type entry[R any] struct {
 	refusal  R
 	cost     int64
 	received time.Time
-	expires  time.Time
+	life     time.Duration // from received
 }
 
 // New returns a cache for up to size subjects.
@@ -35,36 +35,41 @@ func New[R any](size int) *Cache[R] {
 	return &Cache[R]{size: size, seed: maphash.MakeSeed(), entries: map[string]*entry[R]{}}
 }
 
-// A Lookup is what the cache had for a call. After a miss, give it to Keep.
-type Lookup[R any] struct {
-	Found   bool
-	Refusal R             // shared with other callers, so do not change it
-	Age     time.Duration // of the refusal
+// Get returns the subject's refusal at the same cost, and its age. Other callers
+// get the same refusal, so do not change it.
+func (c *Cache[R]) Get(subject string, cost int64) (refusal R, age time.Duration, found bool) {
+	c.mu.RLock()
+	e := c.entries[subject]
+	c.mu.RUnlock()
+	if e == nil || e.cost != cost {
+		return refusal, 0, false
+	}
+	age = time.Since(e.received)
+	return e.refusal, age, age < e.life
+}
 
+// A Miss is a call that goes to the store.
+type Miss struct {
 	subject string
 	cost    int64
 	at      time.Time
 	changes uint32
 }
 
-// Look looks for a refusal of the subject at the same cost.
-func (c *Cache[R]) Look(subject string, cost int64) Lookup[R] {
-	now := time.Now()
+// Miss notes that a call is about to ask the store. If that refuses, give the Miss to Keep.
+func (c *Cache[R]) Miss(subject string, cost int64) Miss {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	e := c.entries[subject]
-	if e != nil && e.cost == cost && now.Before(e.expires) {
-		return Lookup[R]{Found: true, Refusal: e.refusal, Age: max(now.Sub(e.received), 0)}
-	}
-	return Lookup[R]{subject: subject, cost: cost, at: now, changes: *c.changesOf(subject)}
+	return Miss{subject: subject, cost: cost, at: time.Now(), changes: *c.changesOf(subject)}
 }
 
 // Keep adds the refusal that the store gave after a miss, unless the subject has
 // changed since. Its expiry counts from the miss, and its age from now. So it
 // neither refuses for too long nor invites a retry too soon.
-func (c *Cache[R]) Keep(miss Lookup[R], refusal R, wait time.Duration) {
-	life := min(wait-time.Millisecond, maxAge)
-	e := &entry[R]{refusal: refusal, cost: miss.cost, received: time.Now(), expires: miss.at.Add(life)}
+func (c *Cache[R]) Keep(miss Miss, refusal R, wait time.Duration) {
+	now := time.Now()
+	expires := miss.at.Add(min(wait-time.Millisecond, maxAge))
+	e := &entry[R]{refusal: refusal, cost: miss.cost, received: now, life: expires.Sub(now)}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if miss.changes != *c.changesOf(miss.subject) {

@@ -86,7 +86,8 @@ type Tx struct {
 	Owner uint64
 	// Timeout is the limiter's. Silence that lasts for most of it is an outage.
 	Timeout time.Duration
-	// Deadline is when to give up. All the transactions of one call share it.
+	// Deadline is when to give up. If it is zero, a store that has to wait sets it
+	// to Timeout from now, so that it still holds when the Tx is applied again.
 	Deadline time.Time
 }
 
