@@ -62,7 +62,7 @@ func (c *conn) do(command string, args []any) (reply any, err error) {
 		case redisc.IsTryAgain(err):
 			time.Sleep(tryAgainPause)
 		default:
-			if err != nil && !redigo.IsRejection(err) {
+			if err != nil && !driver.IsRejection(redigo.Translate(err)) {
 				c.router.Suspect(target)
 			}
 			return reply, err

@@ -163,7 +163,7 @@ func (r *router) GetContext(ctx context.Context) (redis.Conn, error) {
 				cancel()
 				return redigo.Borrow(ctx, r.Node(a.node))
 			}
-			if errs = append(errs, a.err); giveUp == nil && redigo.IsRejection(a.err) {
+			if errs = append(errs, a.err); giveUp == nil && driver.IsRejection(redigo.Translate(a.err)) {
 				giveUp = time.After(rejectionGrace) // waiting for a hung node would make it an outage
 			}
 		case <-giveUp:

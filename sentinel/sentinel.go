@@ -14,6 +14,7 @@ import (
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/internal/driver"
 	"github.com/limiter/limiter/internal/driver/redigo"
 	"github.com/limiter/limiter/internal/redisurl"
 )
@@ -142,7 +143,7 @@ func (p *Pool) busy() bool {
 // rejected reports whether a Sentinel has refused the login or the master's name.
 // Callers then wait only briefly for the others, or a hung one would make that an outage.
 func (p *Pool) rejected() bool {
-	return slices.ContainsFunc(p.watchers, func(w *watcher) bool { return redigo.IsRejection(w.err) })
+	return slices.ContainsFunc(p.watchers, func(w *watcher) bool { return driver.IsRejection(redigo.Translate(w.err)) })
 }
 
 // refresh asks one Sentinel, and acts on its answer.
@@ -164,7 +165,7 @@ func (p *Pool) refresh(w *watcher) {
 	switch {
 	case latest.err == nil || !p.busy():
 		p.wake(answered)
-	case p.master == nil && redigo.IsRejection(latest.err):
+	case p.master == nil && driver.IsRejection(redigo.Translate(latest.err)):
 		time.AfterFunc(staleWait, func() {
 			p.mu.Lock()
 			defer p.mu.Unlock()

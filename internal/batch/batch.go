@@ -34,8 +34,10 @@ func (b *batch[J]) encode(c *Client[J], calls []*pending[J]) {
 			tag = p.Tag
 		}
 		g := b.groupFor(tag, p.sending)
-		g.calls, g.jobs = append(g.calls, p), append(g.jobs, p.Job)
-		g.answers, g.faults = append(g.answers, Answer{}), append(g.faults, driver.Other)
+		g.calls = append(g.calls, p)
+		g.jobs = append(g.jobs, p.Job)
+		g.answers = append(g.answers, Answer{})
+		g.faults = append(g.faults, driver.Other)
 		g.withSource = g.withSource || p.withSource
 	}
 	clear(b.byTag)
@@ -80,38 +82,51 @@ func (b *batch[J]) decode(c *Client[J], roundTrip time.Duration) (out outcome) {
 	replies := make([]Reply, len(b.groups))
 	for i := range b.groups {
 		g, command := &b.groups[i], &b.commands[i]
-		if command.Err != nil {
-			res := c.failure(command.Err)
-			if res.fault == driver.Broken || res.fault == driver.TimedOut || driver.HungUp(command.Err) {
-				// Only calls that failed alike can share the answer that the probe gives.
-				if out.lost == nil || driver.FaultOf(out.lost) == res.fault {
-					out.lost, b.lost = command.Err, append(b.lost, g.calls...)
-					g.calls, command.Args = emptied(g.calls), nil // the connection may still read Args
-					continue
-				}
-			}
-			out.note(res)
-			g.fail(res)
+		switch {
+		case command.Err == nil:
+			replies[i].RoundTrip = max(roundTrip, 1)
+			g.split(c, command.Reply, &replies[i])
+		case out.sharesLoss(command.Err):
+			out.lost = command.Err
+			b.lost = append(b.lost, g.calls...)
+			g.calls = emptied(g.calls)
+			command.Args = nil // the connection may still read them
 			continue
-		}
-
-		err := errNoArray
-		if cells, ok := command.Reply.([]any); ok {
-			replies[i] = Reply{cells, max(roundTrip, 1)}
-			err = c.script.Split(&replies[i], g.jobs, g.answers)
-		}
-		if err != nil {
-			g.fail(result{Answer: Answer{Err: err}})
+		default:
+			g.fail(c.failure(command.Err))
 		}
 		for k := range g.answers {
-			if err := g.answers[k].Err; err != nil && errors.As(err, new(driver.ReplyError)) {
-				res := c.failure(err)
-				g.answers[k], g.faults[k] = res.Answer, res.fault
-			}
 			out.note(result{g.answers[k], g.faults[k]})
 		}
 	}
 	return out
+}
+
+// sharesLoss reports whether err is the failure of a connection, and like any
+// earlier one. Only calls that failed alike can share the answer that the probe gives.
+func (out *outcome) sharesLoss(err error) bool {
+	fault := driver.FaultOf(err)
+	connectionFailed := fault == driver.Broken || fault == driver.TimedOut || driver.HungUp(err)
+	return connectionFailed && (out.lost == nil || driver.FaultOf(out.lost) == fault)
+}
+
+// split gives each job its place in the script's reply, or its error.
+func (g *group[J]) split(c *Client[J], raw any, reply *Reply) {
+	cells, isArray := raw.([]any)
+	if !isArray {
+		g.fail(result{Answer: Answer{Err: errNoArray}})
+		return
+	}
+	reply.Cells = cells
+	if err := c.script.Split(reply, g.jobs, g.answers); err != nil {
+		g.fail(result{Answer: Answer{Err: err}})
+	}
+	for k := range g.answers {
+		if err := g.answers[k].Err; err != nil && errors.As(err, new(driver.ReplyError)) {
+			res := c.failure(err)
+			g.answers[k], g.faults[k] = res.Answer, res.fault
+		}
+	}
 }
 
 func (out *outcome) note(res result) {
@@ -140,14 +155,16 @@ func (b *batch[J]) deliver() {
 		g := &b.groups[i]
 		for k, p := range g.calls {
 			answer := g.answers[k]
-			if !p.finish(result{answer, g.faults[k]}, true) && answer.Err == nil && p.Abandoned != nil {
+			awaited := p.finishAndRelease(result{answer, g.faults[k]})
+			if !awaited && answer.Err == nil && p.Abandoned != nil {
 				go p.Abandoned(answer)
 			}
 		}
 		*g = group[J]{calls: emptied(g.calls), jobs: emptied(g.jobs), answers: emptied(g.answers), faults: g.faults[:0]}
 		b.commands[i] = driver.Command{Args: emptied(b.commands[i].Args)}
 	}
-	b.groups, b.commands, b.lost = b.groups[:0], b.commands[:0], nil
+	b.groups, b.commands = b.groups[:0], b.commands[:0]
+	b.lost = nil
 }
 
 // extend adds an element to s, and keeps the buffers that it had when last used.

@@ -6,7 +6,8 @@
 // Each server has a node (node.go) with a queue (queue.go). Workers borrow a
 // connection (worker.go) and send a batch on it (send.go, batch.go), as many at
 // once as the round trip asks for (inflight.go). One timer keeps the deadlines
-// and measures silence (watch.go), for the circuit breaker (breaker.go).
+// and measures silence (watch.go), for the circuit breaker (package breaker), which
+// callers probe while it is open (outage.go).
 package batch
 
 import (
@@ -17,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/limiter/limiter/internal/breaker"
 	"github.com/limiter/limiter/internal/driver"
 )
 
@@ -67,13 +69,11 @@ type Call[J any] struct {
 
 var (
 	// ErrOutage matches exactly the errors on which a call may fail open.
-	ErrOutage = errors.New("cannot be reached")
+	ErrOutage = breaker.ErrOutage
 	// ErrCrossSlot says that the job did not run because the keys of its script
 	// call were on several shards. The client is sharded from then on.
 	ErrCrossSlot = errors.New("keys are on several shards")
 )
-
-func outage(cause error) error { return fmt.Errorf("%w: %w", ErrOutage, cause) }
 
 // A Client runs the jobs of one script on one pool. It is safe for concurrent
 // use, and holds no goroutine and no connection while idle.
@@ -116,73 +116,28 @@ const (
 //
 // Every resend is decided here, and each follows proof that the job did not run.
 func (c *Client[J]) Do(ctx context.Context, call *Call[J]) Answer {
-	var (
-		how         sending
-		name        string
-		unavailable int
-	)
-	router, n, now := c.driver.Router, c.only, call.Start
+	var r route
+	now := call.Start
 	for resends := 0; ; resends++ {
-		if router != nil {
-			if !how.asking {
-				name = router.Owner(c.script.Key(call.Job))
-			}
-			n = c.node(name)
-		}
-		res := n.do(ctx, now, call, how)
+		n := c.nodeFor(call, &r)
+		res := n.do(ctx, now, call, r.sending)
 		if res.Err == nil {
 			return res.Answer
 		}
-
-		pause := resends >= quickResends
-		switch res.fault {
-		case driver.NoScript:
-			if how.withSource {
-				return res.Answer
-			}
-			how.withSource = true
-		case driver.KeyDenied: // the key may be another limiter's
-			if how.alone {
-				return res.Answer
-			}
-			how.alone = true
-		case driver.CrossSlot:
-			c.sharded.Store(true)
-			return Answer{Err: fmt.Errorf("%w: %w", ErrCrossSlot, res.Err)}
-		case driver.Redirected:
-			if router == nil {
-				return Answer{Err: fmt.Errorf("the server is part of a Cluster, which needs package cluster: %w", res.Err)}
-			}
-			var reply driver.ReplyError
-			errors.As(res.Err, &reply)
-			name, how.asking = router.Redirect(name, reply)
-		case driver.Migrating: // the keys of another job may be the ones that have moved
-			how.asking, how.alone, pause = false, true, true
-		case driver.PoolFull, driver.DialTimedOut:
-			pause = true
-		case driver.NotServing, driver.Demoted:
-			c.suspect(name)
-			how.asking, pause = false, true
-			if unavailable++; unavailable == maxUnavailableTries {
-				return Answer{Err: n.reportOutage(res.Err)}
-			}
-		case driver.ShardDown: // the proxy itself is well, so the circuit breaker stays closed
-			return Answer{Err: outage(res.Err)}
-		case driver.Broken, driver.TimedOut:
-			c.suspect(name)
-			return res.Answer
-		default:
-			return res.Answer
+		if err := c.prepareResend(n, &r, res); err != nil {
+			return Answer{Err: err}
 		}
 
-		if pause {
+		if resends >= quickResends || needsPause(res.fault) {
 			await(ctx, nil, min(resendPause, time.Until(call.Deadline)))
 		}
-		switch now = time.Now(); {
+		now = time.Now()
+		switch {
 		case ctx.Err() != nil:
 			return Answer{Err: ctx.Err()}
 		case now.Before(call.Deadline):
-		case res.fault >= driver.NotServing:
+			continue
+		case res.fault == driver.NotServing || res.fault == driver.Demoted:
 			return Answer{Err: n.reportOutage(res.Err)}
 		default:
 			return res.Answer
@@ -190,12 +145,80 @@ func (c *Client[J]) Do(ctx context.Context, call *Call[J]) Answer {
 	}
 }
 
-func (c *Client[J]) node(name string) *node[J] {
-	n, ok := c.nodes.Load(name)
+// A route is where and how a job is sent next.
+type route struct {
+	sending
+	node        string // the name, with a router
+	unavailable int    // how often it has found no serving server
+}
+
+func (c *Client[J]) nodeFor(call *Call[J], r *route) *node[J] {
+	if c.driver.Router == nil {
+		return c.only
+	}
+	if !r.asking {
+		r.node = c.driver.Router.Owner(c.script.Key(call.Job))
+	}
+	n, ok := c.nodes.Load(r.node)
 	if !ok {
-		n, _ = c.nodes.LoadOrStore(name, newNode(c, name))
+		n, _ = c.nodes.LoadOrStore(r.node, newNode(c, r.node))
 	}
 	return n.(*node[J])
+}
+
+// prepareResend changes the route after a failure on n. If the job may have run,
+// or no resend would help, it returns the call's error.
+func (c *Client[J]) prepareResend(n *node[J], r *route, res result) error {
+	switch res.fault {
+	case driver.NoScript:
+		if r.withSource {
+			return res.Err
+		}
+		r.withSource = true
+	case driver.KeyDenied: // the key may be another limiter's
+		if r.alone {
+			return res.Err
+		}
+		r.alone = true
+	case driver.CrossSlot:
+		c.sharded.Store(true)
+		return fmt.Errorf("%w: %w", ErrCrossSlot, res.Err)
+	case driver.Redirected:
+		if c.driver.Router == nil {
+			return fmt.Errorf("the server is part of a Cluster, which needs package cluster: %w", res.Err)
+		}
+		var reply driver.ReplyError
+		errors.As(res.Err, &reply)
+		r.node, r.asking = c.driver.Router.Redirect(r.node, reply)
+	case driver.Migrating: // the keys of another job may be the ones that have moved
+		r.asking = false
+		r.alone = true
+	case driver.PoolFull, driver.DialTimedOut:
+	case driver.NotServing, driver.Demoted:
+		c.suspect(r.node)
+		r.asking = false
+		r.unavailable++
+		if r.unavailable == maxUnavailableTries {
+			return n.reportOutage(res.Err)
+		}
+	case driver.ShardDown: // the proxy itself is well, so the circuit breaker stays closed
+		return breaker.Outage(res.Err)
+	case driver.Broken, driver.TimedOut:
+		c.suspect(r.node)
+		return res.Err
+	default:
+		return res.Err
+	}
+	return nil
+}
+
+// needsPause reports whether a resend at once would meet the same fault.
+func needsPause(fault driver.Fault) bool {
+	switch fault {
+	case driver.Migrating, driver.PoolFull, driver.DialTimedOut, driver.NotServing, driver.Demoted:
+		return true
+	}
+	return false
 }
 
 func (c *Client[J]) suspect(name string) {

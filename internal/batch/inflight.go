@@ -37,7 +37,8 @@ type inFlight struct {
 func (f *inFlight) wanted() int { return int(f.shortest / batchTime) }
 
 func (f *inFlight) setBound(pool driver.Stats) {
-	if f.bound = min(maxInFlight, pool.MaxIdle); pool.MaxActive > 0 {
+	f.bound = min(maxInFlight, pool.MaxIdle)
+	if pool.MaxActive > 0 {
 		f.bound = min(f.bound, pool.MaxActive/2)
 	}
 }
@@ -48,14 +49,16 @@ func (f *inFlight) record(sent, now time.Time, batches int) {
 	if !sent.Before(f.roundBegan) {
 		f.earlier, f.roundBegan = f.latest, now
 	}
-	f.latest, f.shortest = roundTrip, min(cmp.Or(f.shortest, roundTrip), roundTrip)
+	f.latest = roundTrip
+	f.shortest = min(cmp.Or(f.shortest, roundTrip), roundTrip)
 
 	// With many in flight, a round trip includes the wait for the others. If that
 	// could raise shortest, it would raise the limit, and so the wait, without end.
 	if batches <= minInFlight {
 		f.nextShortest = min(cmp.Or(f.nextShortest, roundTrip), roundTrip)
 		if now.Sub(f.renewed) >= shortestFor {
-			f.shortest, f.nextShortest, f.renewed = f.nextShortest, 0, now
+			f.shortest, f.nextShortest = f.nextShortest, 0
+			f.renewed = now
 		}
 	}
 
@@ -75,14 +78,22 @@ func (f *inFlight) typical() time.Duration { return min(f.latest, cmp.Or(f.earli
 // and the answer could miss its deadline. The longer the queue, the wider the
 // margin, since another call then takes the place of one that is shed.
 func (f *inFlight) tooLate(start, now, deadline time.Time, load load) bool {
-	left, budget, roundTrip := deadline.Sub(now), deadline.Sub(start), f.typical()
-	switch halfway := (roundTrip + budget) / 2; load {
+	left := deadline.Sub(now)
+	budget := deadline.Sub(start)
+	roundTrip := f.typical()
+	halfway := (roundTrip + budget) / 2
+	switch load {
 	case overloaded:
 		return left < halfway
 	case backlogged:
 		return left < min(2*roundTrip+budget/10, halfway)
 	}
-	return left <= 0 || left < f.shortest && f.shortest < budget
+	// If even the whole budget is below the shortest round trip, the call is sent:
+	// nothing else would show that round trips have become shorter.
+	if f.shortest >= budget {
+		return left <= 0
+	}
+	return left <= 0 || left < f.shortest
 }
 
 // A load says how long the queue is.

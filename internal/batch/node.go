@@ -2,12 +2,11 @@ package batch
 
 import (
 	"context"
-	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/limiter/limiter/internal/breaker"
 	"github.com/limiter/limiter/internal/driver"
 )
 
@@ -25,7 +24,8 @@ type node[J any] struct {
 	load     load
 	inFlight inFlight
 	watch    watch
-	breaker  breaker
+	breaker  breaker.Breaker
+	probing  int // how many probes are running
 	// needsSource says that the next batch must load the script. The calls that
 	// met NOSCRIPT cannot be relied on for that: under overload they are shed.
 	needsSource bool
@@ -37,6 +37,9 @@ type node[J any] struct {
 func newNode[J any](c *Client[J], name string) *node[J] {
 	return &node[J]{client: c, server: c.driver.Node(name), inFlight: inFlight{limit: minInFlight}}
 }
+
+// distrustIdle has every idle connection checked before its next use. It needs n.mu.
+func (n *node[J]) distrustIdle() { clear(n.lastUsed[:]) }
 
 // A sending says how a job is sent this time.
 type sending struct {
@@ -50,11 +53,6 @@ type result struct {
 	Answer
 	fault driver.Fault
 }
-
-var (
-	errSilent   = fmt.Errorf("no reply in time: %w", os.ErrDeadlineExceeded)
-	errOverload = fmt.Errorf("too many calls, too few connections or a busy process: %w", os.ErrDeadlineExceeded)
-)
 
 func timedOut(err error) result { return result{Answer{Err: err}, driver.TimedOut} }
 
@@ -75,8 +73,14 @@ type pending[J any] struct {
 	done   chan bool // receives whether nothing else refers to the pending
 }
 
-// finish answers the call, and reports whether the caller was still waiting.
-func (p *pending[J]) finish(res result, reusable bool) bool {
+// finish answers a call that a queue or a worker may still refer to.
+func (p *pending[J]) finish(res result) { p.answer(res, false) }
+
+// finishAndRelease answers a call that nothing else refers to, so that its caller
+// can recycle it. It reports whether the caller was still waiting.
+func (p *pending[J]) finishAndRelease(res result) bool { return p.answer(res, true) }
+
+func (p *pending[J]) answer(res result, reusable bool) bool {
 	if !p.over.CompareAndSwap(false, true) {
 		return false
 	}
@@ -89,39 +93,12 @@ func (p *pending[J]) gone() bool { return p.over.Load() || p.ctx.Err() != nil }
 
 // do queues a call and waits for its result.
 func (n *node[J]) do(ctx context.Context, now time.Time, call *Call[J], how sending) result {
-	p, ok := n.client.spareCalls.Get().(*pending[J])
-	if !ok {
-		p = &pending[J]{done: make(chan bool, 1)}
+	p := n.newPending(ctx, call, how)
+	if err := n.enqueue(p, now); err != nil {
+		n.recycle(p)
+		return result{Answer{Err: err}, driver.Broken}
 	}
-	p.Call, p.sending, p.ctx, p.ctxDeadline = *call, how, ctx, false
-	if deadline, ok := ctx.Deadline(); ok && !deadline.After(p.Deadline) {
-		p.Deadline, p.ctxDeadline = deadline, true
-	}
-
-	n.mu.Lock()
-	if n.breaker.tripped {
-		if err := n.checkBreaker(ctx, now, p.Timeout); err != nil {
-			n.mu.Unlock()
-			n.recycle(p)
-			return result{Answer{Err: err}, driver.Broken}
-		}
-	}
-	n.queue.push(p)
-	n.watchUntil(now, p.Deadline, p.Timeout)
-	n.launch()
-	n.mu.Unlock()
-
-	var reusable bool
-	if cancelled := ctx.Done(); cancelled == nil {
-		reusable = <-p.done // much cheaper than a select
-	} else {
-		select {
-		case reusable = <-p.done:
-		case <-cancelled:
-			p.finish(timedOut(ctx.Err()), false)
-			reusable = <-p.done
-		}
-	}
+	reusable := p.wait()
 	res := p.result
 	if reusable {
 		n.recycle(p)
@@ -129,8 +106,56 @@ func (n *node[J]) do(ctx context.Context, now time.Time, call *Call[J], how send
 	return res
 }
 
+func (n *node[J]) newPending(ctx context.Context, call *Call[J], how sending) *pending[J] {
+	p, ok := n.client.spareCalls.Get().(*pending[J])
+	if !ok {
+		p = &pending[J]{done: make(chan bool, 1)}
+	}
+	p.Call = *call
+	p.sending = how
+	p.ctx = ctx
+	deadline, hasDeadline := ctx.Deadline()
+	p.ctxDeadline = hasDeadline && !deadline.After(p.Deadline)
+	if p.ctxDeadline {
+		p.Deadline = deadline
+	}
+	return p
+}
+
+// enqueue queues a call, or returns the outage for which the breaker fails it.
+func (n *node[J]) enqueue(p *pending[J], now time.Time) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.breaker.Closed() {
+		if err := n.checkBreaker(p.ctx, now, p.Timeout); err != nil {
+			return err
+		}
+	}
+	n.queue.push(p)
+	n.watchUntil(now, p.Deadline, p.Timeout)
+	n.launch()
+	return nil
+}
+
+// wait returns when the call has its result, and reports whether it can be recycled.
+func (p *pending[J]) wait() (reusable bool) {
+	cancelled := p.ctx.Done()
+	if cancelled == nil {
+		return <-p.done // much cheaper than a select
+	}
+	select {
+	case reusable = <-p.done:
+		return reusable
+	case <-cancelled:
+		p.finish(timedOut(p.ctx.Err()))
+		return <-p.done
+	}
+}
+
 func (n *node[J]) recycle(p *pending[J]) {
-	p.Call, p.ctx, p.result = Call[J]{}, nil, result{}
+	p.Call = Call[J]{}
+	p.ctx = nil
+	p.result = result{}
 	p.over.Store(false)
 	n.client.spareCalls.Put(p)
 }
@@ -138,7 +163,7 @@ func (n *node[J]) recycle(p *pending[J]) {
 // failQueue answers every queued call with res. It needs n.mu.
 func (n *node[J]) failQueue(res result) {
 	n.queue.removeIf(func(p *pending[J]) bool {
-		p.finish(res, false)
+		p.finish(res)
 		return true
 	})
 }

@@ -50,7 +50,8 @@ func (q *queue[J]) promote(now time.Time) {
 				q.owners = map[uint64]*ownerQueue[J]{}
 			}
 			o = &ownerQueue[J]{owner: p.Owner, lastRank: map[uint64]float64{}}
-			q.owners[p.Owner], q.turns = o, append(q.turns, o)
+			q.owners[p.Owner] = o
+			q.turns = append(q.turns, o)
 		}
 		p.rank = max(o.round, o.lastRank[p.Tag]) + rounds(p.Weight)
 		o.lastRank[p.Tag] = p.rank
@@ -66,7 +67,8 @@ func (q *queue[J]) pop() *pending[J] {
 		switch o := q.turns[0]; {
 		case len(o.calls) == 0:
 			delete(q.owners, o.owner)
-			q.turns[0], q.turns = nil, q.turns[1:]
+			q.turns[0] = nil
+			q.turns = q.turns[1:]
 		case o.credit <= 0:
 			o.credit += ownerTurn
 			q.turns = append(q.turns[1:], o)
@@ -95,7 +97,8 @@ func (q *queue[J]) spend(p *pending[J]) {
 // removeIf calls remove for every call, and keeps those for which it is false.
 func (q *queue[J]) removeIf(remove func(*pending[J]) bool) {
 	all := q.recent
-	for q.recent = (fifo[J]{}); all.first != nil; {
+	q.recent = fifo[J]{}
+	for all.first != nil {
 		if p := all.pop(); remove(p) {
 			q.count(p, -1)
 		} else {
@@ -132,7 +135,8 @@ func (f *fifo[J]) push(p *pending[J]) {
 
 func (f *fifo[J]) pop() *pending[J] {
 	p := f.first
-	if f.first, p.next = p.next, nil; f.first == nil {
+	f.first, p.next = p.next, nil
+	if f.first == nil {
 		f.last = nil
 	}
 	return p
@@ -175,12 +179,16 @@ func (h byRank[J]) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
 func (h *byRank[J]) Push(r any)   { *h = append(*h, r.(ranked[J])) }
 
 func (h byRank[J]) Less(i, j int) bool {
-	return h[i].rank < h[j].rank || h[i].rank == h[j].rank && h[i].arrival < h[j].arrival
+	if h[i].rank != h[j].rank {
+		return h[i].rank < h[j].rank
+	}
+	return h[i].arrival < h[j].arrival
 }
 
 func (h *byRank[J]) Pop() any {
 	last := len(*h) - 1
 	p := (*h)[last].call
-	(*h)[last], *h = ranked[J]{}, (*h)[:last]
+	(*h)[last] = ranked[J]{}
+	*h = (*h)[:last]
 	return p
 }

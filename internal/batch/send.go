@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/limiter/limiter/internal/breaker"
 	"github.com/limiter/limiter/internal/driver"
 )
 
@@ -38,9 +39,11 @@ func (n *node[J]) take(w *worker[J], others int) (ioDeadline time.Time, ok bool)
 	n.needsSource = false
 	n.enter(w, sent, now)
 	n.launch()
-	lastCaller, grace := now, time.Duration(0)
+	lastCaller := now
+	var grace time.Duration
 	for _, p := range w.calls {
-		if lastCaller = later(lastCaller, p.Deadline); p.Abandoned != nil {
+		lastCaller = later(lastCaller, p.Deadline)
+		if p.Abandoned != nil {
 			grace = abandonedGrace
 		}
 	}
@@ -58,16 +61,19 @@ func (n *node[J]) fill(w *worker[J], now time.Time) {
 		n.load = light
 	}
 	for weight := 0; weight < batchWeight && n.queue.len > 0; {
-		switch p := n.queue.pop(); {
+		p := n.queue.pop()
+		switch {
 		case p.gone():
 		case n.inFlight.tooLate(p.Start, now, p.Deadline, n.load):
-			if n.expire(p, now); n.load == backlogged {
+			n.expire(p, now)
+			if n.load == backlogged {
 				n.load = overloaded
 			}
 		default:
 			n.queue.spend(p)
 			p.withSource = p.withSource || n.needsSource
-			w.calls, weight = append(w.calls, p), weight+p.Weight
+			w.calls = append(w.calls, p)
+			weight += p.Weight
 		}
 	}
 	if n.queue.len == 0 {
@@ -87,13 +93,13 @@ func (n *node[J]) exchange(w *worker[J], conn driver.Conn, ioDeadline time.Time,
 
 	n.mu.Lock()
 	if outcome.served {
-		n.served(now)
+		n.breaker.Served(now)
 		n.inFlight.record(w.since, now, others+1)
 	} else if outcome.rejection != nil {
-		n.rejected(outcome.rejection, w.since, now)
+		n.breaker.Rejected(outcome.rejection, w.since, now)
 	}
 	if outcome.discard || outcome.lost != nil {
-		clear(n.lastUsed[:])
+		n.distrustIdle()
 	}
 	n.needsSource = n.needsSource || outcome.noScript
 	clear(w.calls)
@@ -124,16 +130,16 @@ func (n *node[J]) exchange(w *worker[J], conn driver.Conn, ioDeadline time.Time,
 func (n *node[J]) answerLost(w *worker[J], err error) {
 	res := n.client.failure(err)
 	if res.fault == driver.Broken {
-		res.Err = outage(res.Err)
+		res.Err = breaker.Outage(res.Err)
 	}
 	// While no probe is answered, the watch counts silence and keeps the deadlines.
 	for slices.ContainsFunc(w.calls, func(p *pending[J]) bool { return !p.gone() }) {
 		reason := n.probe(min(time.Until(w.overdue), dialTimeout))
 		fault := driver.FaultOf(reason)
-		if isRejection(reason) {
+		if driver.IsRejection(reason) {
 			res = n.client.failure(reason)
 		} else if fault == driver.NotServing && res.fault == driver.TimedOut {
-			res.Err = outage(n.client.failure(reason).Err)
+			res.Err = breaker.Outage(n.client.failure(reason).Err)
 		}
 		if fault != driver.DialTimedOut {
 			break
@@ -145,11 +151,11 @@ func (n *node[J]) answerLost(w *worker[J], err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if res.fault == driver.Rejected {
-		n.rejected(res.Err, w.since, now)
+		n.breaker.Rejected(res.Err, w.since, now)
 	}
 	for _, p := range w.calls {
 		if !p.gone() {
-			p.finish(res, false)
+			p.finish(res)
 		}
 	}
 	w.calls = nil

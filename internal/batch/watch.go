@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"runtime"
 	"slices"
 	"time"
@@ -51,8 +52,11 @@ func (n *node[J]) watchUntil(now, deadline time.Time, timeout time.Duration) {
 		return
 	}
 	if !t.running {
-		n.breaker.forgetOldSilence(now, t.ticked)
-		t.running, t.timeout, t.ticked, t.due = true, timeout, now, now.Add(maxTick+1)
+		n.breaker.Resumed(now, t.ticked)
+		t.running = true
+		t.timeout = timeout
+		t.ticked = now
+		t.due = now.Add(maxTick + 1) // later than any tick, so that one is scheduled below
 	}
 	t.timeout = min(t.timeout, timeout)
 	if due := earlier(deadline, now.Add(t.period())); due.Before(t.due) {
@@ -62,7 +66,8 @@ func (n *node[J]) watchUntil(now, deadline time.Time, timeout time.Duration) {
 
 // schedule sets the next tick. It needs n.mu.
 func (n *node[J]) schedule(due time.Time) {
-	if n.watch.due = due; n.watch.timer == nil {
+	n.watch.due = due
+	if n.watch.timer == nil {
 		n.watch.timer = time.AfterFunc(time.Until(due), n.tick)
 	} else {
 		n.watch.timer.Reset(time.Until(due))
@@ -89,7 +94,8 @@ func (n *node[J]) tick() {
 
 	active := n.active
 	next, waiting := n.expireCalls(now)
-	t.running = n.checkWorkers(now) || n.queue.len > 0 || n.breaker.awaitsProbe(now)
+	n.checkWorkers(now)
+	t.running = n.needsWatch(now)
 	if t.running {
 		soonest := now.Add(time.Duration(waiting) * tickPerCall)
 		n.schedule(later(soonest, earlier(next, now.Add(t.period()))))
@@ -104,29 +110,34 @@ func (n *node[J]) tick() {
 // notePool marks the workers that may be waiting for the pool, not the server.
 func (n *node[J]) notePool(pool driver.Stats) {
 	for _, w := range n.workers {
-		if pool.Full && (w.phase == connecting || w.phase == sent && pool.Lazy) {
+		needsConnection := w.phase == connecting || (w.phase == sent && pool.Lazy)
+		if pool.Full && needsConnection {
 			w.waitingForPool = true
 		}
 	}
 }
 
-// countSilence adds the time since the last tick for which the server owed a reply.
+// countSilence tells the breaker for how long since the last tick the server owed a reply.
 func (n *node[J]) countSilence(now time.Time) {
-	t, b := &n.watch, &n.breaker
 	asked := now
-	if b.awaitsProbe(now) {
-		asked = b.probeBegan
+	if began, awaited := n.breaker.AwaitedProbe(now); awaited {
+		asked = began
 	}
 	for _, w := range n.workers {
-		if w.phase != ready && !w.waitingForPool && (!w.abandoned || w.awaited(now) || n.stuck()) {
+		waitsForServer := w.phase != ready && !w.waitingForPool
+		stillCounts := !w.abandoned || w.awaited(now) || n.stuck()
+		if waitsForServer && stillCounts {
 			asked = earlier(asked, w.since)
 		}
 	}
-	silence := now.Sub(later(asked, later(t.ticked, b.lastReply)))
-	if period := t.period(); now.Sub(t.due) > 2*period || t.turn > period/2 {
+	t := &n.watch
+	since := later(asked, later(t.ticked, n.breaker.LastReply()))
+	silence := now.Sub(since)
+	period := t.period()
+	if processWasSlow := now.Sub(t.due) > 2*period || t.turn > period/2; processWasSlow {
 		silence = min(silence, period)
 	}
-	b.silence += max(silence, 0)
+	n.breaker.Silent(silence)
 }
 
 // expireCalls ends the calls whose deadline has passed. It returns the next
@@ -141,10 +152,10 @@ func (n *node[J]) expireCalls(now time.Time) (next time.Time, waiting int) {
 		case !now.Before(p.Deadline):
 			n.expire(p, now)
 			return true
-		case shortest == 0 || p.Timeout < shortest:
-			shortest = p.Timeout
 		}
-		if waiting++; !p.ctxDeadline {
+		shortest = min(cmp.Or(shortest, p.Timeout), p.Timeout)
+		waiting++
+		if !p.ctxDeadline {
 			next = earlier(next, p.Deadline)
 		}
 		return false
@@ -155,7 +166,7 @@ func (n *node[J]) expireCalls(now time.Time) (next time.Time, waiting int) {
 		}
 	}
 	n.queue.removeIf(ended)
-	if n.breaker.tripped {
+	if !n.breaker.Closed() {
 		n.failQueueFast(now)
 	}
 	if shortest > 0 {
@@ -167,30 +178,44 @@ func (n *node[J]) expireCalls(now time.Time) (next time.Time, waiting int) {
 // expire ends a call that has run out of time.
 func (n *node[J]) expire(p *pending[J], now time.Time) {
 	if !p.ctxDeadline && !p.gone() {
-		p.finish(timedOut(n.breaker.blame(now, p.Timeout)), false)
+		p.finish(timedOut(n.breaker.TimedOut(now, p.Timeout)))
 	}
 }
 
-// checkWorkers replaces the workers that hang, and reports whether any is left to watch.
-func (n *node[J]) checkWorkers(now time.Time) (watching bool) {
+// checkWorkers replaces the workers that hang.
+func (n *node[J]) checkWorkers(now time.Time) {
 	for _, w := range n.workers {
+		inTime := now.Before(w.overdue)
 		switch {
 		case w.phase == ready:
 		case w.phase == connecting && now.Sub(w.since) > dialTimeout+n.watch.slack():
 			w.cancel()
 			n.abandon(w)
-		case w.waitingForPool && !w.abandoned && (w.phase == connecting || now.Before(w.overdue)):
-			// With no batch in flight, only a probe can tell whether Redis hangs.
-			stalled := now.Sub(later(w.since, n.breaker.lastReply)) >= n.watch.period()
-			if stalled && n.queue.len+len(w.calls) > 0 && !n.batchInFlight() {
-				n.startProbe(now, n.watch.timeout)
-			}
-		case !now.Before(w.overdue):
+		case w.waitingForPool && !w.abandoned && (w.phase == connecting || inTime):
+			n.probeBehindFullPool(w, now)
+		case !inTime:
 			n.abandon(w)
 		}
-		watching = watching || !w.abandoned || w.awaited(now) || w.phase == connecting && w.ctx.Err() == nil
 	}
-	return watching
+}
+
+// probeBehindFullPool starts a probe if calls have waited for a worker that waits
+// for the pool. With no batch in flight, nothing else can tell whether Redis hangs.
+func (n *node[J]) probeBehindFullPool(w *worker[J], now time.Time) {
+	stalled := now.Sub(later(w.since, n.breaker.LastReply())) >= n.watch.period()
+	hasCalls := n.queue.len+len(w.calls) > 0
+	if stalled && hasCalls && !n.batchInFlight() {
+		n.startProbe(now, n.watch.timeout)
+	}
+}
+
+// needsWatch reports whether any call, probe or worker is left to watch.
+func (n *node[J]) needsWatch(now time.Time) bool {
+	_, probeAwaited := n.breaker.AwaitedProbe(now)
+	return n.queue.len > 0 || probeAwaited || slices.ContainsFunc(n.workers, func(w *worker[J]) bool {
+		dialling := w.phase == connecting && w.ctx.Err() == nil
+		return !w.abandoned || w.awaited(now) || dialling
+	})
 }
 
 func earlier(a, b time.Time) time.Time {

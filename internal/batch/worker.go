@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/limiter/limiter/internal/breaker"
 	"github.com/limiter/limiter/internal/driver"
 )
 
@@ -14,13 +15,11 @@ const (
 	// ignore its deadline and never return.
 	maxGoroutines = 64
 
-	// trustIdle is how long an idle connection is used without a PING.
-	trustIdle = time.Second
-	// maxPingTimeout bounds that PING, unless round trips are known to be longer.
+	// maxPingTimeout bounds the PING on an idle connection, unless round trips are known to be longer.
 	maxPingTimeout = 250 * time.Millisecond
 	// A dial that takes redialAfter gets another beside it, and goes on until dialTimeout.
 	redialAfter = 500 * time.Millisecond
-	dialTimeout = 5 * time.Second
+	dialTimeout = breaker.LongestConnect
 )
 
 // A phase is what a worker is doing.
@@ -68,7 +67,7 @@ func (n *node[J]) launch() {
 }
 
 // stuck reports whether no goroutine may be added. It needs n.mu.
-func (n *node[J]) stuck() bool { return len(n.workers)+n.breaker.probing >= maxGoroutines }
+func (n *node[J]) stuck() bool { return len(n.workers)+n.probing >= maxGoroutines }
 
 // enter moves a worker to a phase. It needs n.mu.
 func (n *node[J]) enter(w *worker[J], p phase, now time.Time) {
@@ -78,7 +77,8 @@ func (n *node[J]) enter(w *worker[J], p phase, now time.Time) {
 	if p == ready {
 		n.ready++
 	}
-	w.phase, w.since, w.waitingForPool = p, now, false
+	w.phase, w.since = p, now
+	w.waitingForPool = false
 	if p == connecting {
 		w.overdue = now.Add(redialAfter + n.watch.slack())
 	}
@@ -107,10 +107,17 @@ func (n *node[J]) work(w *worker[J]) {
 		// up during a dial is not sent.
 		conn, err := n.server.Conn(w.ctx, check)
 		if err != nil {
-			time.Sleep(n.connectFailed(w, driver.Unsent(err)))
-		} else if ioDeadline, ok := n.take(w, others); !ok {
+			pause := n.connectFailed(w, driver.Unsent(err))
+			time.Sleep(pause)
+			continue
+		}
+		ioDeadline, ok := n.take(w, others)
+		if !ok {
 			conn.Close(false)
-		} else if yield := n.exchange(w, conn, ioDeadline, others); yield {
+			continue
+		}
+		yield := n.exchange(w, conn, ioDeadline, others)
+		if yield {
 			runtime.Gosched() // those just answered may call again, and fill the next batch
 		}
 	}
@@ -135,7 +142,7 @@ func (n *node[J]) next(w *worker[J]) (check driver.Check, others int, ok bool) {
 	others = max(n.active-n.ready-1, 0)
 	roundTrip := n.inFlight.typical()
 	return driver.Check{
-		Ping:    now.Sub(n.lastUsed[others]) > trustIdle+roundTrip,
+		Ping:    now.Sub(n.lastUsed[others]) > driver.TrustIdle+roundTrip,
 		Timeout: max(min(n.watch.timeout/2, maxPingTimeout), 2*roundTrip) + n.watch.slack(),
 	}, others, true
 }
@@ -146,7 +153,8 @@ func (n *node[J]) retire(w *worker[J], now time.Time) {
 	n.ready--
 	n.abandon(w)
 	n.workers = slices.DeleteFunc(n.workers, func(other *worker[J]) bool { return other == w })
-	if w.abandoned = false; w.ctx.Err() == nil {
+	w.abandoned = false
+	if w.ctx.Err() == nil {
 		n.client.spareWorkers.Put(w)
 	}
 	n.launch()
@@ -158,7 +166,7 @@ func (n *node[J]) connectFailed(w *worker[J], err error) time.Duration {
 		return 0
 	}
 	if driver.HungUp(err) {
-		if reason := n.probe(dialTimeout); isRejection(reason) {
+		if reason := n.probe(dialTimeout); driver.IsRejection(reason) {
 			err = reason
 		}
 	}
@@ -175,8 +183,8 @@ func (n *node[J]) connectFailed(w *worker[J], err error) time.Duration {
 		return resendPause
 	case n.batchInFlight(): // the worker that has a connection serves the queue
 		return 4 * resendPause
-	case isRejection(err):
-		n.rejected(res.Err, w.since, now)
+	case driver.IsRejection(err):
+		n.breaker.Rejected(res.Err, w.since, now)
 	}
 	n.failQueue(res)
 	n.enter(w, ready, now)

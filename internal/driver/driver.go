@@ -55,6 +55,9 @@ type Node interface {
 	Stats() Stats
 }
 
+// TrustIdle is how long an idle connection is used without a PING.
+const TrustIdle = time.Second
+
 // A Check says how to test an idle connection before it is used. A dead one
 // fails just as a lost reply does, and only a PING is safe to send again.
 type Check struct {

@@ -107,18 +107,14 @@ func FaultOf(err error) Fault {
 		return Other
 	}
 	if reply := ReplyError(""); errors.As(err, &reply) {
-		for _, r := range replies {
-			if r.pattern.MatchString(reply.redacted()) {
-				return r.fault
-			}
-		}
-		return Other
+		return reply.fault()
 	}
-	var timer interface{ Timeout() bool }
-	timedOut := errors.Is(err, os.ErrDeadlineExceeded) || errors.As(err, &timer) && timer.Timeout()
-	switch unsent := errors.Is(err, errUnsent); {
-	case errors.Is(err, ErrRejected), errors.Is(err, ErrNoConnections), tlsFailure.MatchString(err.Error()),
-		errors.Is(err, os.ErrPermission), errors.Is(err, syscall.EMFILE): // these two come from this host, not the network
+	timedOut := isTimeout(err)
+	unsent := errors.Is(err, errUnsent)
+	switch {
+	case errors.Is(err, ErrRejected), errors.Is(err, ErrNoConnections), tlsFailure.MatchString(err.Error()):
+		return Rejected
+	case errors.Is(err, os.ErrPermission), errors.Is(err, syscall.EMFILE): // these come from this host, not the network
 		return Rejected
 	case errors.Is(err, ErrPoolFull):
 		return PoolFull
@@ -132,11 +128,38 @@ func FaultOf(err error) Fault {
 	return Broken
 }
 
+func (e ReplyError) fault() Fault {
+	for _, r := range replies {
+		if r.pattern.MatchString(e.redacted()) {
+			return r.fault
+		}
+	}
+	return Other
+}
+
+func isTimeout(err error) bool {
+	var timer interface{ Timeout() bool }
+	if errors.As(err, &timer) && timer.Timeout() {
+		return true
+	}
+	return errors.Is(err, os.ErrDeadlineExceeded)
+}
+
+// IsRejection reports whether the error of a dial or a probe is a mistake in the
+// set-up, such as a wrong password, as opposed to an outage or a delay.
+func IsRejection(err error) bool {
+	fault := FaultOf(err)
+	return err != nil && (fault == Rejected || fault == Other)
+}
+
 // HungUp reports whether the other side closed a connection that it had
 // accepted. A server that rejects a client may do that with no readable reason.
 func HungUp(err error) bool {
+	if errors.Is(err, io.EOF) {
+		return true
+	}
 	var op *net.OpError
-	return errors.Is(err, io.EOF) || errors.As(err, &op) && !op.Timeout() && (op.Op == "read" || op.Op == "write")
+	return errors.As(err, &op) && !op.Timeout() && (op.Op == "read" || op.Op == "write")
 }
 
 // PingError returns the error of a PING, or nil if it still shows that Redis is

@@ -22,15 +22,19 @@ func (c *conn) Do(deadline time.Time, commands []driver.Command) {
 		return
 	}
 	replies, err := c.pipeline(deadline, commands)
+	if err != nil {
+		for i := range commands {
+			commands[i].Err = err
+		}
+		return
+	}
 	for i := range commands {
 		command := &commands[i]
-		if command.Err = err; err != nil {
-			continue
-		}
 		if command.Asking {
 			replies = replies[1:]
 		}
-		command.Reply, replies = replies[0], replies[1:]
+		command.Reply = replies[0]
+		replies = replies[1:]
 		if reply, ok := command.Reply.(redis.Error); ok {
 			command.Err = driver.ReplyError(reply)
 		}
@@ -80,7 +84,7 @@ func do(conn redis.Conn, timeout time.Duration, command string, args ...any) (an
 	if errors.Is(err, errNoTimeouts) {
 		reply, err = conn.Do(command, args...)
 	}
-	return reply, translate(err)
+	return reply, Translate(err)
 }
 
 // discard breaks conn and closes it, so that its pool does not keep it.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/gomodule/redigo/redis"
 
-	"github.com/limiter/limiter/internal/driver"
 	"github.com/limiter/limiter/internal/redisurl"
 )
 
@@ -32,11 +31,4 @@ func OpenClosable(u redisurl.URL, addr string, opts []redis.DialOption) *redis.P
 	cancel()
 	_, _ = pool.GetContext(ctx) // fails before it dials
 	return pool
-}
-
-// IsRejection reports whether err shows a mistake in the set-up, such as a
-// wrong password, as opposed to an outage.
-func IsRejection(err error) bool {
-	fault := driver.FaultOf(translate(err))
-	return err != nil && (fault == driver.Rejected || fault == driver.Other)
 }

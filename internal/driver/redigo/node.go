@@ -15,36 +15,49 @@ type node struct{ pool Pool }
 // hiddenIdle is a guess at the idle connections of a pool that does not show them.
 const hiddenIdle = 8
 
+// Conn goes through the idle connections until one passes the check, or a new one is dialled.
 func (n node) Conn(ctx context.Context, check driver.Check) (driver.Conn, error) {
 	c := &conn{pool: n.pool, borrowing: borrowing{Context: ctx, pingTimeout: check.Timeout}}
 	for try := 0; ; try++ {
-		last, needsPing := true, check.Ping
-		if needsPing {
-			last = try == hiddenIdle
-			if p := redisPool(n.pool); p != nil {
-				needsPing = p.IdleCount() > 0 // a new connection needs none
-				last = !needsPing || try > p.MaxIdle
-			}
-		}
+		needsPing := check.Ping && n.mayHaveIdle() // a new connection needs none
 		var err error
 		if c.redis, err = Borrow(&c.borrowing, n.pool); err != nil {
-			return nil, translate(err)
+			return nil, Translate(err)
 		}
-		if err = translate(c.redis.Err()); err == nil && needsPing && !c.borrowing.pinged.Swap(false) {
-			err = ping(c.redis, check.Timeout)
+		err = Translate(c.redis.Err())
+		if err == nil && needsPing {
+			if pingedByPool := c.borrowing.pinged.Swap(false); !pingedByPool {
+				err = ping(c.redis, check.Timeout)
+			}
 		}
 		if err == nil {
 			return c, nil
 		}
 		_ = c.redis.Close()
-		switch fault := driver.FaultOf(err); {
-		case last || fault != driver.Broken && fault != driver.TimedOut:
+
+		fault := driver.FaultOf(err)
+		wasDead := fault == driver.Broken || fault == driver.TimedOut
+		if !needsPing || !wasDead || try >= n.mostTries() {
 			return nil, err
-		case fault == driver.TimedOut:
+		}
+		if fault == driver.TimedOut {
 			dropIdle(n.pool)
 			check.Timeout += check.Timeout / 4 // the server may only be far away
 		}
 	}
+}
+
+func (n node) mayHaveIdle() bool {
+	p := redisPool(n.pool)
+	return p == nil || p.IdleCount() > 0
+}
+
+// mostTries returns how many dead connections Conn may pass over.
+func (n node) mostTries() int {
+	if p := redisPool(n.pool); p != nil {
+		return p.MaxIdle + 1
+	}
+	return hiddenIdle
 }
 
 func (n node) Probe(ctx context.Context) error {
@@ -63,7 +76,7 @@ func (n node) Probe(ctx context.Context) error {
 	}
 	c, err := Borrow(ctx, pool)
 	if err != nil {
-		return translate(err)
+		return Translate(err)
 	}
 	defer c.Close()
 	return ping(c, timeLeft(ctx))
@@ -75,7 +88,8 @@ func (n node) Stats() driver.Stats {
 		return driver.Stats{}
 	}
 	s := p.Stats()
-	return driver.Stats{MaxActive: p.MaxActive, MaxIdle: p.MaxIdle, Full: p.MaxActive > 0 && s.ActiveCount-s.IdleCount >= p.MaxActive}
+	inUse := s.ActiveCount - s.IdleCount
+	return driver.Stats{MaxActive: p.MaxActive, MaxIdle: p.MaxIdle, Full: p.MaxActive > 0 && inUse >= p.MaxActive}
 }
 
 // ping reports whether a serving Redis is behind conn.

@@ -62,10 +62,10 @@ func racedWithClose(cause any) bool {
 }
 
 const (
-	// trustIdle is how long an idle connection is used without a PING.
-	trustIdle = time.Second
 	// pingTimeout bounds a PING for a borrower who sets no other bound.
 	pingTimeout = 2 * time.Second
+	// dropTimeout bounds dropIdle, which may find the pool empty and dial.
+	dropTimeout = time.Second
 )
 
 // A borrowing is the context of the driver's GetContext. CheckIdle runs inside
@@ -88,7 +88,7 @@ func (b *borrowing) Value(key any) any {
 // CheckIdle is a TestOnBorrowContext. It sends PING on a connection that has
 // been idle for a second.
 func CheckIdle(ctx context.Context, conn redis.Conn, lastUsed time.Time) error {
-	if time.Since(lastUsed) < trustIdle {
+	if time.Since(lastUsed) < driver.TrustIdle {
 		return nil
 	}
 	b, ok := ctx.Value(borrowingKey{}).(*borrowing)
@@ -117,7 +117,7 @@ func dropIdle(pool Pool) {
 	if p == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), trustIdle)
+	ctx, cancel := context.WithTimeout(context.Background(), dropTimeout)
 	defer cancel()
 	b := &borrowing{Context: ctx}
 	b.timedOut.Store(true) // so that CheckIdle sends no PING

@@ -84,8 +84,8 @@ func redisPool(pool Pool) *redis.Pool {
 
 func clientError(reply driver.ReplyError) error { return redis.Error(reply) }
 
-// translate marks redigo's errors with what they mean to package driver.
-func translate(err error) error {
+// Translate marks redigo's errors with what they mean to package driver.
+func Translate(err error) error {
 	if err == nil {
 		return nil
 	}
