@@ -58,7 +58,7 @@ func NewPool(urls []string, opts ...redis.DialOption) (*Pool, error) {
 			return nil, fmt.Errorf("cluster: URL %d: a Cluster is reached by host and port, not by a Unix socket", i+1)
 		case u.DB != 0:
 			return nil, fmt.Errorf("cluster: URL %d: a Cluster has only database 0", i+1)
-		case u.TLS != first.TLS || u.User != nil && u.User.String() != first.User.String():
+		case u.TLS != first.TLS, u.User != nil && u.User.String() != first.User.String():
 			return nil, fmt.Errorf("cluster: URL %d: its scheme, user and password must be those of the first", i+1)
 		}
 		seeds[i] = u.Addr()

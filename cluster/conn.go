@@ -33,7 +33,8 @@ type conn struct {
 
 func (c *conn) Do(command string, args ...any) (any, error) {
 	replies := c.replies
-	if c.replies = nil; command == "" {
+	c.replies = nil
+	if command == "" {
 		return replies, nil
 	}
 	return c.do(command, args)
@@ -55,7 +56,8 @@ func (c *conn) do(command string, args []any) (reply any, err error) {
 		reply, err = c.doAt(target, asking, command, args)
 		switch redirect := redisc.ParseRedir(err); {
 		case redirect != nil:
-			if target, asking = c.router.Redirect(c.node, driver.ReplyError(err.Error())); !asking {
+			target, asking = c.router.Redirect(c.node, driver.ReplyError(err.Error()))
+			if !asking {
 				target = c.router.slotOwner(redirect.NewSlot)
 			}
 			c.release()

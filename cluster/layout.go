@@ -62,5 +62,7 @@ func fetchLayout(ctx context.Context, pool redigo.Pool, node string) ([]slotRang
 func address(announced, asked string) string {
 	colon := strings.LastIndexByte(announced, ':')
 	askedHost, _, _ := net.SplitHostPort(asked)
-	return net.JoinHostPort(cmp.Or(strings.Trim(announced[:max(colon, 0)], "[]"), askedHost), announced[colon+1:])
+	host := strings.Trim(announced[:max(colon, 0)], "[]")
+	port := announced[colon+1:]
+	return net.JoinHostPort(cmp.Or(host, askedHost), port)
 }

@@ -71,7 +71,8 @@ func (r *router) Node(node string) redigo.Pool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.pools[node] == nil {
-		if r.pools[node] = r.open(node); r.life.Err() != nil {
+		r.pools[node] = r.open(node)
+		if r.life.Err() != nil {
 			_ = r.pools[node].Close()
 		}
 	}
@@ -85,7 +86,8 @@ func (r *router) Redirect(node string, reply driver.ReplyError) (target string, 
 	if node == unknown || redirect == nil || redirect.NewSlot < 0 || redirect.NewSlot >= redisc.HashSlots {
 		return node, false
 	}
-	target, once = address(redirect.Addr, node), redirect.Type == "ASK"
+	target = address(redirect.Addr, node)
+	once = redirect.Type == "ASK"
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if target == node {
@@ -114,7 +116,8 @@ func (r *router) Suspect(node string) {
 	if node == unknown || time.Now().Before(r.nextRefresh) {
 		return
 	}
-	if r.turn++; r.nodes[r.turn%len(r.nodes)] == node {
+	r.turn++
+	if r.nodes[r.turn%len(r.nodes)] == node {
 		r.turn++
 	}
 	r.refreshSoon(r.nodes[r.turn%len(r.nodes)])
@@ -163,7 +166,8 @@ func (r *router) GetContext(ctx context.Context) (redis.Conn, error) {
 				cancel()
 				return redigo.Borrow(ctx, r.Node(a.node))
 			}
-			if errs = append(errs, a.err); giveUp == nil && driver.IsRejection(redigo.Translate(a.err)) {
+			errs = append(errs, a.err)
+			if giveUp == nil && driver.IsRejection(redigo.Translate(a.err)) {
 				giveUp = time.After(rejectionGrace) // waiting for a hung node would make it an outage
 			}
 		case <-giveUp:

@@ -74,8 +74,10 @@ func check(ctx context.Context, pool limiter.Pool, opts []limiter.Option) error 
 	}
 
 	for _, subject := range found.subjects {
+		err := trial.run(ctx, subject)
 		// An evicting server that is full may forget a charge at once.
-		if err := trial.run(ctx, subject); err != nil && (found.eviction == nil || !errors.Is(err, errWrongAnswer)) {
+		evicted := found.eviction != nil && errors.Is(err, errWrongAnswer)
+		if err != nil && !evicted {
 			return p.explain(ctx, subject, err)
 		}
 	}

@@ -31,6 +31,14 @@ type probe struct {
 	keys []string
 }
 
+// expects reports whether the probe's reply can have that many cells.
+func (p probe) expects(cells int) bool {
+	if p.mode == "find" {
+		return cells == len(p.keys)
+	}
+	return cells > 0 && cells%2 == 0
+}
+
 //go:embed probe.lua
 var probeLua string
 
@@ -50,8 +58,7 @@ var script = &batch.Script[probe]{
 		return append(args, probes[0].mode, scratchTTL.Milliseconds())
 	},
 	Split: func(reply *batch.Reply, probes []probe, answers []batch.Answer) error {
-		p, cells := probes[0], len(reply.Cells)
-		if p.mode == "find" && cells != len(p.keys) || p.mode != "find" && (cells == 0 || cells%2 != 0) {
+		if !probes[0].expects(len(reply.Cells)) {
 			return errBadReply
 		}
 		answers[0].Reply = reply
@@ -88,7 +95,8 @@ func (p *prober) node(subject string) string {
 }
 
 func (p *prober) send(ctx context.Context, tag int, job probe) ([]string, error) {
-	now, timeout := time.Now(), p.timeout+dialTime
+	now := time.Now()
+	timeout := p.timeout + dialTime
 	answer := p.client.Do(ctx, &batch.Call[probe]{Job: job, Weight: 1, Tag: uint64(tag), Timeout: timeout, Start: now, Deadline: now.Add(timeout)})
 	if answer.Err != nil {
 		return nil, answer.Err

@@ -57,7 +57,8 @@ func (p *prober) survey(ctx context.Context) (found findings, err error) {
 	for i := range routedSubjects {
 		subject := subjects[0] + strconv.Itoa(i)
 		if node := p.node(subject); !nodes[node] {
-			nodes[node], found.subjects = true, append(found.subjects, subject)
+			nodes[node] = true
+			found.subjects = append(found.subjects, subject)
 		}
 	}
 	mode := "server" // a go-redis Ring has a router too, but needs no Cluster commands
@@ -90,7 +91,10 @@ func (p *prober) inspect(ctx context.Context, mode string, subjects []string) (e
 		if unwritable != nil {
 			return nil, p.explain(ctx, subjects[i], p.driver.Explain(unwritable))
 		}
-		if limit, policy := reply[0], reply[1]; limit != "" && limit != "0" && policy != "" && policy != "noeviction" {
+		maxMemory, policy := reply[0], reply[1]
+		hasMaxMemory := maxMemory != "" && maxMemory != "0"
+		evicts := policy != "" && policy != "noeviction"
+		if hasMaxMemory && evicts {
 			eviction = p.at(subjects[i], fmt.Errorf("%w: its maxmemory-policy is %s. Set that to noeviction, or give the limits a Redis of their own", ErrEviction, policy))
 		}
 	}

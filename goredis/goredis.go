@@ -7,12 +7,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 
 	redigo "github.com/gomodule/redigo/redis"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/internal/bounds"
 	"github.com/limiter/limiter/internal/driver"
 )
 
@@ -43,7 +43,7 @@ func NewPool(client redis.UniversalClient) *Pool {
 }
 
 func driverOf(client redis.UniversalClient) driver.Driver {
-	if v := reflect.ValueOf(client); client == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+	if bounds.IsNil(client) {
 		return driver.Driver{Err: errors.New("the go-redis client is nil")}
 	}
 	var only driver.Node

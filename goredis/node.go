@@ -92,14 +92,19 @@ func (n *node) Stats() driver.Stats {
 func (n *node) pool() (_ driver.Stats, idle int) {
 	s := n.current()
 	opts, main := s.Options(), s.PoolStats()
-	size := min(opts.PoolSize, cmp.Or(max(opts.MaxActiveConns, 0), opts.PoolSize))
+	size := opts.PoolSize
+	if opts.MaxActiveConns > 0 {
+		size = min(size, opts.MaxActiveConns)
+	}
 	stats := driver.Stats{MaxActive: size, MaxIdle: size, Full: int(main.TotalConns-main.IdleConns) >= size, Lazy: true}
 	idle = int(main.IdleConns)
 	if own := main.PipelineStats; own != nil && n.pipelines.Load() {
 		size = cmp.Or(opts.PipelinePoolSize, redis.DefaultPipelinePoolSize)
-		stats.MaxActive, stats.MaxIdle = stats.MaxActive+size, size
+		stats.MaxActive += size
+		stats.MaxIdle = size
 		if int(own.TotalConns-own.IdleConns) < size { // otherwise pipelines use the main pool
-			stats.Full, idle = false, int(own.IdleConns)
+			stats.Full = false
+			idle = int(own.IdleConns)
 		}
 	}
 	if opts.MaxIdleConns > 0 {

@@ -93,14 +93,22 @@ func (r *router) Owner(key string) string {
 	if driver.CheckEndpoint(addr) != nil {
 		r.reload() // in case the setting was corrected
 	}
-	if n, ok := r.nodes.Load(addr); !ok {
-		fresh := newNode(r.client, owner)
+	r.remember(addr, owner)
+	return addr
+}
+
+// remember makes sure that addr has a node, and that the node has the present client of that server.
+func (r *router) remember(addr string, server *redis.Client) {
+	known, ok := r.nodes.Load(addr)
+	if !ok {
+		fresh := newNode(r.client, server)
 		fresh.pipelines.Store(true)
 		r.nodes.LoadOrStore(addr, fresh)
-	} else if n := n.(*node); n.current() != owner {
-		n.server.Store(owner)
+		return
 	}
-	return addr
+	if n := known.(*node); n.current() != server {
+		n.server.Store(server)
+	}
 }
 
 func (r *router) Redirect(node string, _ driver.ReplyError) (target string, once bool) {
@@ -145,13 +153,15 @@ func (u unknownNode) Probe(ctx context.Context) (err error) {
 	results := make(chan error, len(u.seeds))
 	for _, addr := range u.seeds {
 		o := u.login
-		if o.Network, o.Addr = "tcp", addr; o.Dialer == nil {
+		o.Network, o.Addr = "tcp", addr
+		if o.Dialer == nil {
 			o.Dialer = redis.NewDialer(&o)
 		}
 		go func() { results <- probe(ctx, &o) }()
 	}
 	for range u.seeds {
-		if err = <-results; err == nil || driver.FaultOf(err) == driver.Rejected {
+		err = <-results
+		if err == nil || driver.FaultOf(err) == driver.Rejected {
 			break
 		}
 	}

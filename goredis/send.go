@@ -61,7 +61,8 @@ func (s *sender) Do(deadline time.Time, commands []driver.Command) {
 	}
 
 	s.pipelines.Store(true)
-	pipe, cmds := s.client.Pipeline(), make([]pipelinedCmd, len(commands))
+	pipe := s.client.Pipeline()
+	cmds := make([]pipelinedCmd, len(commands))
 	for i := range cmds {
 		cmds[i].onceCmd = newCmd(i)
 		_ = pipe.Process(ctx, &cmds[i]) // only appends
@@ -69,7 +70,8 @@ func (s *sender) Do(deadline time.Time, commands []driver.Command) {
 	_, err := pipe.Exec(ctx)
 	for i := range cmds {
 		// A command that has its reply may also be given the error of a later one.
-		if commands[i].Reply = cmds[i].Val(); commands[i].Reply == nil {
+		commands[i].Reply = cmds[i].Val()
+		if commands[i].Reply == nil {
 			commands[i].Err = translate(cmp.Or(cmds[i].err, err))
 		}
 	}

@@ -29,12 +29,14 @@ func ByIP(trustedProxies ...netip.Prefix) KeyFunc {
 	trusted := func(addr netip.Addr) bool {
 		mapped := netip.AddrFrom16(addr.As16()) // for a prefix written as ::ffff:10.0.0.0/104
 		return slices.ContainsFunc(proxies, func(p netip.Prefix) bool {
-			return p.Contains(addr) || p.Addr().Is4In6() && p.Contains(mapped)
+			containsMapped := p.Addr().Is4In6() && p.Contains(mapped)
+			return p.Contains(addr) || containsMapped
 		})
 	}
 	return func(r *http.Request) (string, error) {
 		client := parseHop(r.RemoteAddr)
-		isProxy := trusted(client) || behindProxy && !client.IsValid() && onUnixSocket(r)
+		unixProxy := behindProxy && !client.IsValid() && onUnixSocket(r)
+		isProxy := trusted(client) || unixProxy
 		hops := strings.Join(r.Header.Values("X-Forwarded-For"), ",")
 		for isProxy {
 			hops = strings.TrimRight(hops, ", \t")
@@ -43,7 +45,9 @@ func ByIP(trustedProxies ...netip.Prefix) KeyFunc {
 			if !previous.IsValid() {
 				break
 			}
-			client, isProxy, hops = previous, trusted(previous), hops[:comma+1]
+			client = previous
+			isProxy = trusted(client)
+			hops = hops[:comma+1]
 		}
 		if !client.IsValid() {
 			return "", errors.New("httplimit: the request's peer has no IP address, and no trusted proxy forwarded one")

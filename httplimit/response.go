@@ -40,7 +40,8 @@ func setRateLimit(h http.Header, s limiter.Status) {
 
 func setRetryAfter(h http.Header, res limiter.Result) {
 	if !res.Allowed && res.RetryAfter > 0 {
-		h.Set("Retry-After", strconv.FormatInt(int64((res.RetryAfter-1)/time.Second+1), 10))
+		seconds := int64((res.RetryAfter-1)/time.Second + 1) // rounded up
+		h.Set("Retry-After", strconv.FormatInt(seconds, 10))
 	}
 }
 

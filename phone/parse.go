@@ -58,7 +58,8 @@ func dial(digits, region string) (number *phonenumbers.PhoneNumber, internationa
 // number into a field that already holds the country code.
 func parseRepeatedPlus(before, digits, region string) (*phonenumbers.PhoneNumber, error) {
 	number, err := parse(digits, region)
-	if before == "+" || number != nil && before == "+"+callingCode(number) {
+	repeatsCode := number != nil && before == "+"+callingCode(number)
+	if before == "+" || repeatsCode {
 		return number, err
 	}
 	return nil, errCharacter

@@ -33,7 +33,9 @@ var (
 // "minute", "15m", or "30seconds" for "30 seconds".
 func (p *parser) span(want string) string {
 	word := p.next(want)
-	if unit := strings.ToLower(p.peek()); bareNumber.MatchString(word) && (units[unit] != 0 || unit == "month" || unit == "months") {
+	following := strings.ToLower(p.peek())
+	unitFollows := units[following] != 0 || following == "month" || following == "months"
+	if bareNumber.MatchString(word) && unitFollows {
 		word += p.next(want)
 	}
 	return strings.ToLower(word)

@@ -37,6 +37,7 @@ import (
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/internal/typed"
 )
 
 const maxText = 4096
@@ -73,7 +74,7 @@ func validate(policy limiter.Policy) error {
 
 // splitRules returns the rules that are not empty, with one space between words.
 func splitRules(text string) []string {
-	text = unquote(strings.TrimSpace(strings.Map(plainRune, text)))
+	text = typed.Unquote(strings.TrimSpace(strings.Map(plainRune, text)))
 	var rules []string
 	for _, line := range strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(",;\r\n", r) }) {
 		var rule []string
@@ -98,15 +99,6 @@ func plainRune(r rune) rune {
 		return r - '！' + '!'
 	}
 	return r
-}
-
-// unquote removes quotes around the whole text. Docker's --env-file and
-// Windows's set leave them in a variable's value.
-func unquote(text string) string {
-	if last := len(text) - 1; last > 0 && text[0] == text[last] && (text[0] == '"' || text[0] == '\'') {
-		return text[1:last]
-	}
-	return text
 }
 
 // A Policy is a [limiter.Policy] that remembers its text. Use it with

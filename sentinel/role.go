@@ -22,7 +22,8 @@ func (p *Pool) open(addr string) *redis.Pool {
 		}
 		// Unlike ROLE, HELLO needs no permission. A server that refuses it passes.
 		hello, _ := redis.Values(redis.DoContext(conn, ctx, "HELLO", 2))
-		if err = conn.Err(); slices.ContainsFunc(hello, isReplica) {
+		err = conn.Err()
+		if slices.ContainsFunc(hello, isReplica) {
 			err = driver.ErrReplica
 			p.disprove(addr)
 		}

@@ -127,10 +127,12 @@ func (p *Pool) poll() (answered <-chan struct{}, timeout <-chan time.Time) {
 			}
 		}
 	}
+	findingMaster := p.master == nil && p.busy()
+	mayBeStale := p.master != nil && age >= staleAfter
 	switch {
-	case p.master == nil && p.busy() && !p.rejected():
+	case findingMaster && !p.rejected():
 		return p.answered, nil
-	case p.master == nil && p.busy(), p.master != nil && age >= staleAfter:
+	case findingMaster || mayBeStale:
 		return p.answered, time.After(staleWait)
 	}
 	return nil, nil
@@ -187,7 +189,9 @@ func (p *Pool) wake(answered chan struct{}) {
 func (p *Pool) follow() {
 	var best answer
 	for _, w := range p.watchers {
-		if w.addr != "" && w.answer != w.disproved && (best.addr == "" || w.epoch > best.epoch) {
+		credible := w.addr != "" && w.answer != w.disproved
+		newest := best.addr == "" || w.epoch > best.epoch
+		if credible && newest {
 			best = w.answer
 		}
 	}

@@ -182,7 +182,10 @@ func (a *app) askForCode(v *visit, number string, httpStatus int, problem string
 	if err != nil {
 		return err
 	}
-	v.Phone, v.URL, v.Sent = number, v.codeURL(number), v.session.Sent[v.session.find(number)]
-	v.ResendIn, v.Expired = wait(status.RetryAfter), status.ExpiresIn == 0
+	v.Phone = number
+	v.URL = v.codeURL(number)
+	v.Sent = v.session.Sent[v.session.find(number)]
+	v.ResendIn = wait(status.RetryAfter)
+	v.Expired = status.ExpiresIn == 0
 	return v.show(codePage, httpStatus, problem)
 }

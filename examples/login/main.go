@@ -90,7 +90,8 @@ func readSecret(text string) ([]byte, error) {
 		slog.Warn("no LOGIN_SECRET: using a random one, so codes, device tokens and limits hold only in this process")
 		text = rand.Text() + rand.Text()
 	}
-	if text = strings.TrimSpace(text); len(text) < 32 {
+	text = strings.TrimSpace(text)
+	if len(text) < 32 {
 		return nil, fmt.Errorf("LOGIN_SECRET must have at least 32 bytes, not %d", len(text))
 	}
 	return []byte(text), nil

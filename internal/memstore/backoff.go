@@ -9,14 +9,22 @@ type backoff struct{}
 // random, and grows by 1 with each of them.
 type series struct{ steps, waitEnds, mark int64 }
 
-func (b backoff) load(c *check) int64 { return min(max(b.timeUntil(c, 0), 0), 1) }
+func (b backoff) load(c *check) int64 {
+	if b.timeUntil(c, 0) > 0 {
+		return 1
+	}
+	return 0
+}
 
 func (backoff) timeUntil(c *check, _ int64) int64 { return valueOf[series](c.entry).waitEnds - c.now() }
 
 func (backoff) save(c *check, s series) {
 	if s.steps == 0 {
-		c.expireAt(c.now())
-	} else if c.expireAt(s.waitEnds + c.Span); c.entry != nil {
+		c.deleteKey()
+		return
+	}
+	c.expireAt(s.waitEnds + c.Span)
+	if c.entry != nil {
 		*valueOf[series](c.entry) = s
 	}
 }

@@ -23,7 +23,8 @@ func mulDiv(a, b, c, d int64) (quotient, remainder int64) {
 	const most = 1 << 60
 	high, low := bits.Mul64(uint64(a), uint64(b))
 	low, carry := bits.Add64(low, uint64(c), 0)
-	if high += carry; high >= uint64(d) {
+	high += carry
+	if high >= uint64(d) {
 		return most, 0
 	}
 	q, r := bits.Div64(high, low, uint64(d))
@@ -47,9 +48,12 @@ func (b bucket) load(c *check) int64 {
 	// A refund leaves the rate as it is.
 	if d.rate != c.Rate && c.Action != store.Refund {
 		d.ms, d.rest = mulDiv(d.ms, d.rate, d.rest, c.Rate)
-		d.ms, d.rate = min(d.ms, maxRefill+elapsed), c.Rate
+		d.ms = min(d.ms, maxRefill+elapsed)
+		d.rate = c.Rate
 	}
-	if d.from, d.ms = d.from+elapsed, d.ms-elapsed; d.ms < 0 {
+	d.from += elapsed
+	d.ms -= elapsed
+	if d.ms < 0 {
 		return 0
 	}
 	c.debt = d
@@ -67,14 +71,18 @@ func (bucket) timeUntil(c *check, level int64) int64 {
 func (bucket) owe(c *check, whole, fraction, sign int64) {
 	d := &c.debt
 	ms, rest := mulDiv(whole, c.Span, fraction, d.rate)
-	d.from, d.ms, d.rest = c.now(), d.ms+sign*ms, d.rest+sign*rest
-	if d.rest < 0 || d.rest >= d.rate {
-		d.ms, d.rest = d.ms+sign, d.rest-sign*d.rate
+	d.from = c.now()
+	d.ms += sign * ms
+	d.rest += sign * rest
+	if d.rest < 0 || d.rest >= d.rate { // carry or borrow a millisecond
+		d.ms += sign
+		d.rest -= sign * d.rate
 	}
 	if d.ms >= maxRefill {
 		d.ms, d.rest = maxRefill, 0
 	}
-	if c.expireAt(d.from + roundUp(d.ms, d.rest)); c.entry != nil {
+	c.expireAt(d.from + roundUp(d.ms, d.rest))
+	if c.entry != nil {
 		*valueOf[debt](c.entry) = *d
 	}
 }
@@ -94,16 +102,21 @@ func (b bucket) add(c *check) int64 {
 func (b bucket) remove(c *check) {
 	r := c.Receipt
 	credits := (c.debt.mark - r.Mark + marks) % marks
-	if c.used == 0 || credits > min(max(1<<20, 4096*c.N), 1<<45) { // another bucket
+	mostCredits := min(max(1<<20, 4096*c.N), 1<<45) // more than this shows the mark of another bucket
+	if c.used == 0 || credits > mostCredits {
 		return
 	}
 	whole, fraction := r.Used-min(r.Detail, 1)-credits, r.Detail
 	if whole < r.Units {
 		whole, fraction = r.Units, 0
 	}
-	refill, refillFraction := mulDiv(max(c.now()-r.At, 0), max(c.debt.rate, c.Rate), 0, c.Span)
-	if whole, fraction = whole-refill, fraction-refillFraction; fraction < 0 {
-		whole, fraction = whole-1, fraction+c.Span
+	elapsed := max(c.now()-r.At, 0)
+	refill, refillFraction := mulDiv(elapsed, max(c.debt.rate, c.Rate), 0, c.Span)
+	whole -= refill
+	fraction -= refillFraction
+	if fraction < 0 {
+		whole--
+		fraction += c.Span
 	}
 	if whole >= c.Cost {
 		whole, fraction = c.Cost, 0

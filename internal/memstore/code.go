@@ -58,7 +58,11 @@ func (t *transaction) issue(given *store.Code, e *entry, live *code, state *stor
 func (t *transaction) verify(tx *store.Tx, e *entry, live *code, state *store.CodeState) error {
 	// Look for room before comparing. A store that is full would refuse to count
 	// wrong guesses, and yet confirm a right one.
-	if err := t.reserve(0, func(c *check) bool { return c.paysOnAdmission() || live != nil && c.pays(store.PayOnWrongGuess) }); err != nil {
+	mayPay := func(c *check) bool {
+		paysForGuess := live != nil && c.pays(store.PayOnWrongGuess)
+		return c.paysOnAdmission() || paysForGuess
+	}
+	if err := t.reserve(0, mayPay); err != nil {
 		return err
 	}
 	t.pay(store.PayOnAdmission)
@@ -66,12 +70,14 @@ func (t *transaction) verify(tx *store.Tx, e *entry, live *code, state *store.Co
 	case live == nil:
 		state.Verdict = store.Missing
 	case subtle.ConstantTimeCompare([]byte(tx.Code.Tags[live.secret]), []byte(live.tag)) == 1:
-		if state.Verdict = store.Right; tx.Op == store.Verify {
+		state.Verdict = store.Right
+		if tx.Op == store.Verify {
 			t.table(e.hash).delete(e)
 		}
 	default:
 		t.pay(store.PayOnWrongGuess)
-		if live.attempts--; live.attempts == 0 {
+		live.attempts--
+		if live.attempts == 0 {
 			t.table(e.hash).delete(e)
 		}
 		state.Verdict, state.Attempts = store.Wrong, live.attempts

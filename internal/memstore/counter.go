@@ -20,7 +20,8 @@ func (counter) add(c *check) int64 {
 	default:
 		c.expireAt(c.now() + c.Span)
 	}
-	c.entry.count, c.detail = min(c.entry.count+c.Cost, maxDebt), c.entry.expires
+	c.entry.count = min(c.entry.count+c.Cost, maxDebt)
+	c.detail = c.entry.expires
 	return c.entry.count
 }
 
@@ -28,7 +29,8 @@ func (counter) remove(c *check) {
 	if c.entry.expires != c.Receipt.Detail {
 		return
 	}
-	if c.entry.count -= c.Cost; c.entry.count <= 0 {
-		c.expireAt(c.now())
+	c.entry.count -= c.Cost
+	if c.entry.count <= 0 {
+		c.deleteKey()
 	}
 }

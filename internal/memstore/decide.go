@@ -48,7 +48,8 @@ func (c *check) closed() bool {
 }
 
 func (c *check) load() {
-	c.entry, c.used = c.tx.table(c.hash).find(&c.Key, c.Subject, c.hash, c.now()), 0
+	c.entry = c.tx.table(c.hash).find(&c.Key, c.Subject, c.hash, c.now())
+	c.used = 0
 	if c.entry != nil && !c.closed() {
 		c.used = algorithms[c.Kind].load(c)
 	}
@@ -57,14 +58,30 @@ func (c *check) load() {
 // expireAt sets when the check's key expires. It creates the key if there is
 // none, and deletes it if that time has come.
 func (c *check) expireAt(expires int64) {
-	switch keys := c.tx.table(c.hash); {
+	switch {
 	case expires <= c.now():
-		keys.delete(c.entry)
-		c.entry = nil
+		c.deleteKey()
 	case c.entry == nil:
 		c.entry = c.tx.insert(&c.Key, c.Subject, c.hash, expires)
 	default:
-		keys.setExpiry(c.entry, expires)
+		c.tx.table(c.hash).setExpiry(c.entry, expires)
+	}
+}
+
+func (c *check) deleteKey() {
+	c.tx.table(c.hash).delete(c.entry)
+	c.entry = nil
+}
+
+// extend makes a cooldown or block last for at least its span from now.
+func (c *check) extend() {
+	ends := c.now() + c.Span
+	if c.entry != nil && c.entry.expires >= ends {
+		return
+	}
+	c.expireAt(ends)
+	if c.entry != nil {
+		c.entry.count = 1
 	}
 }
 
@@ -148,11 +165,9 @@ func (t *transaction) update() error {
 		case c.Action == store.Charge && !c.closed(), c.Action == store.Renew:
 			algorithms[c.Kind].add(c)
 		case c.Action == store.Reset:
-			c.expireAt(t.now)
-		case c.Action == store.Extend && (c.entry == nil || c.entry.expires < t.now+c.Span):
-			if c.expireAt(t.now + c.Span); c.entry != nil {
-				c.entry.count = 1
-			}
+			c.deleteKey()
+		case c.Action == store.Extend:
+			c.extend()
 		case c.Action == store.Refund && c.entry != nil:
 			algorithms[c.Kind].remove(c)
 		}

@@ -138,7 +138,8 @@ func (t *transaction) end() {
 		t.store.tables[bits.TrailingZeros64(t.locked)].unlock()
 	}
 	clear(t.checks)
-	t.checks, t.reserved = t.checks[:0], 0
+	t.checks = t.checks[:0]
+	t.reserved = 0
 }
 
 // reserve takes room for extra keys, and for those of the checks that will be written.
@@ -149,15 +150,24 @@ func (t *transaction) reserve(extra int64, written func(*check) bool) error {
 			t.reserved++
 		}
 	}
-	for keys := &t.store.keys; t.reserved > 0; {
-		if n := keys.Load(); n+t.reserved > t.store.maxKeys {
-			t.reserved = 0
-			return errFull
-		} else if keys.CompareAndSwap(n, n+t.reserved) {
-			break
-		}
+	if t.reserved > 0 && !t.store.takeRoom(t.reserved) {
+		t.reserved = 0
+		return errFull
 	}
 	return nil
+}
+
+// takeRoom counts more keys, and reports whether they fit.
+func (s *Store) takeRoom(more int64) bool {
+	for {
+		keys := s.keys.Load()
+		if keys+more > s.maxKeys {
+			return false
+		}
+		if s.keys.CompareAndSwap(keys, keys+more) {
+			return true
+		}
+	}
 }
 
 // insert creates a key in reserved room.

@@ -27,7 +27,8 @@ func (sliding) add(c *check) int64 {
 		c.mark = max(c.mark, c.entry.expires-c.Span)
 	}
 	c.expireAt(c.mark + c.Span)
-	log, cost := valueOf[unitLog](c.entry), min(c.Cost, maxUnits)
+	log := valueOf[unitLog](c.entry)
+	cost := min(c.Cost, maxUnits)
 	used := min(c.used+cost, maxUnits)
 	log.times = log.times[len(log.times)-int(used-cost):]
 	for range cost {
@@ -42,7 +43,7 @@ func (sliding) remove(c *check) {
 	after, _ := slices.BinarySearch(log.times, c.Receipt.Mark+1)
 	log.times = slices.Delete(log.times, max(first, after-int(c.Cost)), after)
 	if len(log.times) == 0 {
-		c.expireAt(c.now())
+		c.deleteKey()
 	} else {
 		c.expireAt(log.times[len(log.times)-1] + c.Span)
 	}

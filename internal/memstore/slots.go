@@ -44,7 +44,7 @@ func (slots) timeUntil(c *check, level int64) int64 {
 func (slots) save(c *check, list slotList) {
 	list = list[list.lapsedBy(c.now()):]
 	if len(list) == 0 {
-		c.expireAt(c.now())
+		c.deleteKey()
 		return
 	}
 	c.expireAt(list[len(list)-1].lapses)
@@ -56,8 +56,10 @@ func (s slots) add(c *check) int64 {
 	if c.entry != nil {
 		list = *valueOf[slotList](c.entry)
 	}
-	if c.mark = newMark(); c.Action == store.Renew {
-		c.mark, list = c.Receipt.Mark, list.without(c.Receipt.Mark)
+	c.mark = newMark()
+	if c.Action == store.Renew {
+		c.mark = c.Receipt.Mark
+		list = list.without(c.mark)
 	}
 	lapses := c.now() + c.Span
 	s.save(c, slices.Insert(list, list.lapsedBy(lapses), slot{c.mark, lapses}))

@@ -23,6 +23,10 @@ type entry struct {
 	index int    // in the expiry heap
 }
 
+func (e *entry) is(key *store.Key, subject string) bool {
+	return e.subject == subject && (e.key == key || *e.key == *key)
+}
+
 // valueOf returns the entry's value, which starts as the zero T. A key's name
 // determines its algorithm, and so its T.
 func valueOf[T any](e *entry) *T {
@@ -58,7 +62,7 @@ func (t *table) unlock() {
 // find returns the live entry of a key, or nil.
 func (t *table) find(key *store.Key, subject string, hash uint64, now int64) *entry {
 	e := t.entries[hash]
-	for e != nil && (e.subject != subject || e.key != key && *e.key != *key) {
+	for e != nil && !e.is(key, subject) {
 		e = e.next
 	}
 	if e != nil && e.expires <= now {
@@ -98,13 +102,15 @@ func (t *table) delete(e *entry) {
 	for *link != e {
 		link = &(*link).next
 	}
-	if *link = e.next; first != nil {
+	*link = e.next
+	if first != nil {
 		t.entries[e.hash] = first
 		return
 	}
 	delete(t.entries, e.hash)
 	if len(t.entries) < t.peak/8 { // a Go map never gives its memory back
-		t.entries, t.peak = maps.Collect(maps.All(t.entries)), len(t.entries)
+		t.entries = maps.Collect(maps.All(t.entries))
+		t.peak = len(t.entries)
 	}
 }
 
@@ -150,7 +156,8 @@ func (h *expiryHeap) Push(x any) {
 		h.pages = append(h.pages, new([pageSize]heapItem))
 	}
 	e := x.(*entry)
-	e.index, *h.at(h.size) = h.size, heapItem{e.expires, e}
+	e.index = h.size
+	*h.at(e.index) = heapItem{e.expires, e}
 	h.size++
 }
 
@@ -159,7 +166,8 @@ func (h *expiryHeap) Pop() any {
 	e := h.at(h.size).entry
 	*h.at(h.size) = heapItem{}
 	if last := len(h.pages) - 1; h.size < (last-1)*pageSize { // one empty page is kept
-		h.pages[last], h.pages = nil, h.pages[:last]
+		h.pages[last] = nil
+		h.pages = h.pages[:last]
 	}
 	return e
 }

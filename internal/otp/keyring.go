@@ -46,7 +46,8 @@ func NewKeyring(secrets [][]byte, length int) *Keyring {
 		m := newMAC(secret)
 		// The length is in the name, so that changing it ends the live codes.
 		name := text(sum(m(), "name", strconv.Itoa(length))[:6])
-		if k.macs[name] = m; i == 0 {
+		k.macs[name] = m
+		if i == 0 {
 			k.First = name
 		}
 	}

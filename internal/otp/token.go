@@ -33,7 +33,10 @@ func (k *Keyring) Trusts(token, name, to string, now time.Time) bool {
 		return false
 	}
 	raw, err := base64.RawURLEncoding.DecodeString(token)
-	if err != nil || len(raw) < bodySize || now.UnixMilli() >= int64(binary.BigEndian.Uint64(raw)) {
+	if err != nil || len(raw) < bodySize {
+		return false
+	}
+	if expires := int64(binary.BigEndian.Uint64(raw)); now.UnixMilli() >= expires {
 		return false
 	}
 	for _, m := range k.macs {

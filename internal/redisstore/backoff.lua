@@ -5,10 +5,14 @@
 -- expires one span after the wait.
 --
 -- A receipt has the mark. Its detail is the end of the wait before its own.
+--
+-- Reads: broken, decode, input, miniredis, newMark, now, put, read, timeOf.
 
 local function load(check, k)
   local value, ttl = read(k)
-  check.at, check.steps, check.ends, check.mark, check.detail = now, 0, now, newMark(k), 0
+  check.at = now
+  check.steps, check.ends = 0, now
+  check.mark, check.detail = newMark(k), 0
   if not value then
     return 0
   end
@@ -21,7 +25,9 @@ local function load(check, k)
   if ttl <= 0 or ends + check.span <= at then
     return 0
   end
-  check.at, check.steps, check.ends, check.mark = at, steps + 0, ends, mark + 0
+  check.at = at
+  check.steps, check.ends = steps + 0, ends
+  check.mark = mark + 0
   return ends > at and 1 or 0
 end
 
@@ -30,12 +36,15 @@ local function timeUntil(check)
 end
 
 local function save(check, steps, ends, mark)
-  check.steps, check.ends, check.mark = steps, ends, mark % 2 ^ 52
-  put(check.key, string.format('%d %d %d', steps, ends, check.mark), steps > 0 and ends + check.span - check.at or 0)
+  check.steps, check.ends = steps, ends
+  check.mark = mark % 2 ^ 52
+  local ttl = steps > 0 and ends + check.span - check.at or 0
+  put(check.key, string.format('%d %d %d', steps, ends, check.mark), ttl)
 end
 
 local function add(check)
-  local wait = decode('<d', input, check.more + 8 * math.min(check.steps, check.extra - 1))
+  local index = math.min(check.steps, check.extra - 1) -- the last wait repeats
+  local wait = decode('<d', input, check.more + 8 * index)
   check.detail = check.ends
   save(check, check.steps + 1, math.max(check.ends, check.at + wait), check.mark + 1)
   return check.ends > check.at and 1 or 0

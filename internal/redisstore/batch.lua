@@ -1,5 +1,6 @@
 -- The entry point: runs a batch of jobs, each with its own answer or error.
--- script.go replaces each `include` with the text of that file.
+-- script.go replaces each `include` with the text of that file. An included file
+-- lists at its top the outer variables that it reads, and those that it writes.
 --
 -- ARGV[1] holds doubles: a random number, and then runs of jobs that differ only
 -- in their keys. A run is a header, and then the checks that decide.lua reads.
@@ -15,31 +16,36 @@ local KEYS, call, input = KEYS, redis.call, ARGV[1]
 local SHORT_WINDOWS, SHORT_BUCKET, STALE = -1, -2, -1
 
 local miniredis = rawget(_G, '_GOPHER_LUA_VERSION')
-local decode = not miniredis and struct.unpack
+local decode
 if miniredis then
   include 'miniredis'
+else
+  decode = struct.unpack
 end
 
 -- Every decision of a batch is made at this time.
 local time = call('TIME')
-local now = time[2] / 1000
-now = time[1] * 1000 + now - now % 1
+local millis = time[2] / 1000
+local now = time[1] * 1000 + millis - millis % 1
 
 -- One MGET serves the batch. Whoever writes a string key notes its new value
 -- (false once deleted) for the jobs that follow.
-local fetched, written = call('MGET', unpack(KEYS)), {}
+local fetched = call('MGET', unpack(KEYS))
+local written = {}
 
--- The jobs so far have dealt with `done` keys, and filled `size` cells of the reply.
--- The nils make room for one job, so that the table need not grow.
-local reply, done, size = {now, nil, nil, nil, nil, nil}, 0, 1
-local position, keyCount = 9, #KEYS
+local reply = {now, nil, nil, nil, nil, nil} -- with room for one job, so that it need not grow
+local size = 1 -- the cells of the reply that are filled
+local done = 0 -- the keys of the jobs that have run
+local keyCount = #KEYS
+local position = 9 -- in the input, of the next run
 local counts = keyCount > 8 and {} -- counts repeat, so a large batch converts each text once
 local decide, muldiv, readDebt, addDebt -- made when first needed
 
 while done < keyCount do
   -- The header, and the first four numbers of the first check for the short paths.
   local op, width, jobs, from, to, length, n, cost, span, extra = decode('<dddddddddd', input, position)
-  local checks, stop = position + 48, done + jobs * width
+  local checks = position + 48 -- in the input, of the run's first check
+  local stop = done + jobs * width -- the run's last key; each job has `width` keys
   position = checks + length
   repeat
     local failure
@@ -59,12 +65,21 @@ while done < keyCount do
         include 'decide'
       end
       local ok, result = pcall(decide, op, width, checks, done, size)
-      size = ok and result or size
-      failure = not ok and result
+      if ok then
+        size = result
+      else
+        failure = result
+      end
     end
     if failure then
       size = size + 1
-      reply[size] = failure == STALE and STALE or type(failure) == 'table' and failure.err or tostring(failure)
+      if failure == STALE then
+        reply[size] = STALE
+      elseif type(failure) == 'table' and failure.err then
+        reply[size] = failure.err
+      else
+        reply[size] = tostring(failure)
+      end
     end
     done = done + width
   until done == stop
@@ -75,7 +90,8 @@ if reply[size + 1] then -- a job has left unused cells, and Redis stops at a nil
 end
 if math.tointeger then -- a server on Lua 5.4 would return a double as a string
   for i = 1, size do
-    reply[i] = math.type(reply[i]) and math.tointeger(reply[i]) or reply[i]
+    local integer = math.type(reply[i]) and math.tointeger(reply[i])
+    reply[i] = integer or reply[i]
   end
 end
 return reply

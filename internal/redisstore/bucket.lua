@@ -1,6 +1,8 @@
 -- Token bucket. debt.lua has its arithmetic and its value. check.extra is the rate.
 --
 -- A receipt has the mark. Its detail is the debt's fraction of a unit, in parts of the span.
+--
+-- Reads: broken, int, miniredis, newMark, now, put, read, timeOf.
 
 local muldiv, readDebt, addDebt
 include 'debt'
@@ -8,25 +10,35 @@ include 'debt'
 -- units sets the debt, and returns it in units, counting one that is partly refilled.
 local function units(check, ms, rest)
   local used, fraction = muldiv(ms, check.rate, rest, check.span)
-  check.ms, check.rest, check.detail = ms, rest, fraction
+  check.ms, check.rest = ms, rest
+  check.detail = fraction
   return fraction > 0 and used + 1 or used
 end
 
 local function load(check, k)
-  local REFUND = 6 -- as in store.Action; it leaves the rate as it is
+  local REFUND = 6 -- as in store.Action
   local value, ttl = read(k)
-  local at = miniredis and ttl > 0 and timeOf(tonumber(string.match(value, '^%d+ %d+ (%d+)') or 0), ttl) or now
+  local at = now
+  if miniredis and ttl > 0 then
+    local ends = string.match(value, '^%d+ %d+ (%d+)') or 0
+    at = timeOf(tonumber(ends), ttl)
+  end
   check.at = at
   if value then
-    local ms, rest, mark, ends, behind, rate = readDebt(value, at, check.action ~= REFUND and check.extra)
+    local newRate = check.action ~= REFUND and check.extra -- a refund leaves the rate as it is
+    local ms, rest, mark, ends, behind, rate = readDebt(value, at, newRate)
     if not ms then
       broken()
     elseif mark and ttl > 0 then
-      check.rate, check.mark, check.ttl, check.behind = rate, mark + 0, ends - at, behind
+      check.rate = rate
+      check.mark = mark + 0
+      check.ttl = ends - at
+      check.behind = behind
       return units(check, ms, rest)
     end
   end
-  check.rate, check.mark = check.extra, newMark(k)
+  check.rate = check.extra
+  check.mark = newMark(k)
   return units(check, 0, 0)
 end
 
@@ -57,23 +69,33 @@ end
 local function remove(check, receipt)
   local max = math.max
   local credits = (check.mark - receipt.mark) % 2 ^ 52
-  if check.used == 0 or credits > math.min(max(2 ^ 20, 4096 * check.n), 2 ^ 45) then -- another bucket
+  local mostCredits = math.min(max(2 ^ 20, 4096 * check.n), 2 ^ 45) -- more than this shows the mark of another bucket
+  if check.used == 0 or credits > mostCredits then
     return
   end
-  local whole, fraction = receipt.used - (receipt.detail > 0 and 1 or 0) - credits, receipt.detail
+  local whole, fraction = receipt.used - credits, receipt.detail
+  if fraction > 0 then -- receipt.used was rounded up
+    whole = whole - 1
+  end
   if whole < receipt.units then
     whole = receipt.units
     fraction = 0
   end
-  local refill, refillFraction = muldiv(max(check.at - receipt.at, 0), max(check.rate, check.extra), 0, check.span)
-  whole = whole - refill - (fraction < refillFraction and 1 or 0)
-  fraction = (fraction - refillFraction) % check.span
+  local elapsed = max(check.at - receipt.at, 0)
+  local refill, refillFraction = muldiv(elapsed, max(check.rate, check.extra), 0, check.span)
+  whole = whole - refill
+  fraction = fraction - refillFraction
+  if fraction < 0 then
+    whole = whole - 1
+    fraction = fraction + check.span
+  end
   if whole >= check.cost then
     whole = check.cost
     fraction = 0
   end
   if whole >= 0 and whole + fraction > 0 then
-    check.mark = (check.mark + whole + (fraction > 0 and 1 or 0)) % 2 ^ 52
+    local credit = fraction > 0 and whole + 1 or whole
+    check.mark = (check.mark + credit) % 2 ^ 52
     owe(check, whole, fraction, -1)
   end
 end

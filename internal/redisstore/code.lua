@@ -4,6 +4,9 @@
 -- The value is "secret nonce tag attempts created ends": the name of the secret
 -- that made the code, the nonce that its digits derive from, a keyed tag of those
 -- digits, the wrong guesses it has left, and when it was made and expires.
+--
+-- Reads: KEYS, broken, call, codeAt, count, decode, input, miniredis, now, pay, put, read, test, timeOf.
+-- Writes: withCode, and the entries of written.
 
 local ISSUE, VERIFY, PEEK_CODE = 4, 5, 7 -- as in store.Op
 local ON_ADMISSION, ON_WRONG_GUESS = 1, 2 -- as in store.Action
@@ -19,9 +22,11 @@ local function liveCode(k, secrets)
   if not secret then
     broken()
   end
-  local at = miniredis and timeOf(ends + 0, ttl) or now
-  if ttl > 0 and at < ends + 0 and attempts + 0 > 0 and secrets[secret] then
-    return {secret = secret, nonce = nonce, tag = tag, attempts = attempts + 0, created = created + 0, ends = ends + 0}, at
+  local code = {secret = secret, nonce = nonce, tag = tag, attempts = attempts + 0, created = created + 0, ends = ends + 0}
+  local at = miniredis and timeOf(code.ends, ttl) or now
+  local isLive = ttl > 0 and at < code.ends and code.attempts > 0
+  if isLive and secrets[secret] then
+    return code, at
   end
 end
 
@@ -34,7 +39,8 @@ local function issue(key, code, at, fresh)
   if not code or at >= code.created + fresh.ttl then
     code = fresh
     at = now
-    code.tag, code.created = fresh.tags[fresh.secret], now
+    code.tag = fresh.tags[fresh.secret]
+    code.created = now
   end
   code.ends = at + fresh.ttl
   put(key, encode(code), fresh.ttl)
@@ -48,9 +54,11 @@ local function spend(key, code, attempts)
   written[key] = value
 end
 
+-- withCode carries out a job that has a code, and returns the code's two values for the report.
 function withCode(op, k)
   local length, first = decode('<d', input, codeAt)
-  local given, key = cjson.decode(string.sub(input, first, first + length - 1)), KEYS[k + count + 1]
+  local given = cjson.decode(string.sub(input, first, first + length - 1))
+  local key = KEYS[k + count + 1]
   local code, at = liveCode(k + count + 1, given.tags)
   local admitted = test(k)
   if op == PEEK_CODE then

@@ -2,6 +2,9 @@
 -- when its span ends. check.extra is the end of a Between, and otherwise 0.
 --
 -- A receipt has the window's TTL as its detail. Its mark is the call's round trip.
+--
+-- Reads: broken, call, int, miniredis, now, put, read, written.
+-- Writes: the entries of written.
 
 local MAX_DEBT = 1e12
 
@@ -13,11 +16,17 @@ local function load(check, k)
   if value and not written[check.key] and not string.find(value, '^[1-9]%d*$') then
     broken()
   end
+  local isBetween = check.extra > 0
+  local left = isBetween and check.extra - now or check.span
+  if ttl <= 0 then
+    check.ttl = left
+    return 0
+  end
   -- The key's own TTL says when it admits again. But a key that would live much
   -- longer than its Between has been left behind by the clock.
-  local left = check.extra > 0 and check.extra - now
-  check.ttl = ttl > 0 and (not left or ttl <= left + 1000) and ttl or left or check.span
-  return ttl > 0 and value + 0 or 0
+  local leftBehind = isBetween and ttl > left + 1000
+  check.ttl = leftBehind and left or ttl
+  return value + 0
 end
 
 local function timeUntil(check)
@@ -25,12 +34,17 @@ local function timeUntil(check)
 end
 
 local function add(check)
-  local key, used, cost = check.key, check.used, check.cost
+  local key = check.key
+  local used, cost = check.used, check.cost
   if used == 0 then
     put(key, int(cost), check.ttl)
     return cost
   end
-  used = call('INCRBY', key, int(used + cost <= MAX_DEBT and cost or math.max(MAX_DEBT - used, 0)))
+  local amount = cost
+  if used + cost > MAX_DEBT then
+    amount = math.max(MAX_DEBT - used, 0)
+  end
+  used = call('INCRBY', key, int(amount))
   written[key] = used
   if miniredis and used == cost then -- the key expired in the middle of the script
     call('PEXPIRE', key, int(check.ttl))
@@ -42,13 +56,20 @@ end
 local function sameWindow(check, receipt)
   local ends = receipt.at + receipt.detail
   -- Before Redis 7.2 the clock moves during a script, by less than the round trip.
+  local slack = receipt.mark
   -- On a miniredis that is left alone, it moves while the key's TTL stands still.
-  local slack = miniredis and check.ttl == receipt.detail and receipt.age or receipt.mark
+  if miniredis and check.ttl == receipt.detail then
+    slack = receipt.age
+  end
   return now < ends and now + check.ttl <= ends + slack
 end
 
 local function remove(check, receipt)
-  if check.used == 0 or check.extra == 0 and not sameWindow(check, receipt) then
+  if check.used == 0 then
+    return
+  end
+  local isBetween = check.extra > 0 -- its key names its span
+  if not isBetween and not sameWindow(check, receipt) then
     return
   end
   if check.used <= check.cost then

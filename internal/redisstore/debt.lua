@@ -7,6 +7,9 @@
 -- The value is "ms rest ends rate mark": the debt when it was written, the key's
 -- expiry, the rate, and a mark. The mark is drawn anew whenever the bucket has been
 -- full, and each refund adds the units that it credits.
+--
+-- Reads: nothing.
+-- Writes: muldiv, readDebt, addDebt.
 
 -- muldiv returns the quotient and remainder of (a * b + c) / d, for a below
 -- 10^15 and the others up to 10^12, even where a double cannot hold a * b.
@@ -41,7 +44,9 @@ function readDebt(value, at, newRate)
   ends = ends + 0
   rate = rate + 0.0
   -- If the clock has stepped back, the refill waits until it has caught up.
-  local elapsed, behind = (rest > 0 and ms + 1 or ms) - (ends - at), 0
+  local ttlWhenWritten = rest > 0 and ms + 1 or ms
+  local elapsed = ttlWhenWritten - (ends - at)
+  local behind = 0
   if elapsed < 0 then
     behind = -elapsed
     elapsed = 0

@@ -12,6 +12,9 @@
 -- Its `cells` says how many of check.mark, check.detail and check.at a receipt
 -- needs. The first write of `add` must be one that Redis refuses when it is out of
 -- memory, so that a decision then fails before it has changed anything.
+--
+-- Reads: KEYS, call, decode, fetched, input, miniredis, now, written.
+-- Writes: decide, and the cells of reply.
 
 local int, broken, read, put, expire
 include 'store'
@@ -42,10 +45,16 @@ local function newAlgorithm(kind)
   end
 end
 
--- `list` holds the `count` checks of the run that begins at `prepared` in the input.
-local algorithms, list, count, prepared, sharing, forecast, codeAt = {}, {}, 0, nil, false, false, nil
+local algorithms = {} -- by kind
 
--- prepare reads the checks of a run. A check with a forced wait refuses whatever its key holds.
+-- The run that was last prepared.
+local prepared -- where it begins in the input
+local list, count = {}, 0 -- its checks
+local sharing = false -- whether any of them shares its key
+local forecast = false -- whether it asks when each cost fits again
+local codeAt -- where its code begins in the input
+
+-- prepare reads the checks of a run.
 local function prepare(first, total)
   local SHADOW, SHARES_KEY, FORECAST, BETWEEN = 1, 2, 4, 3
   prepared = first
@@ -61,10 +70,26 @@ local function prepare(first, total)
       forcedWait = false, closed = false, key = false, used = 0, wait = 0, ttl = 0, at = 0, mark = 0, detail = 0,
     }
     list[i] = check
-    check.algorithm, check.n, check.cost, check.span, check.extra, check.action = algorithm, n, cost, span, extra, action
-    check.shadow, check.sharesKey, check.more = flags % (2 * SHADOW) > 0, flags % (2 * SHARES_KEY) >= SHARES_KEY, more
-    check.closed = kind == BETWEEN and (now < extra - span or now >= extra)
-    check.forcedWait = check.closed and now < extra and extra - span - now or (check.closed or cost > n) and span
+    check.algorithm = algorithm
+    check.n, check.span = n, span
+    check.cost, check.action = cost, action
+    check.extra = extra
+    check.more = more -- where its receipt or its waits begin in the input
+    check.shadow = flags % (2 * SHADOW) >= SHADOW
+    check.sharesKey = flags % (2 * SHARES_KEY) >= SHARES_KEY
+
+    -- A check with a forced wait refuses whatever its key holds. A Between is
+    -- closed outside its span, whose end is `extra`.
+    local early = kind == BETWEEN and now < extra - span
+    local over = kind == BETWEEN and now >= extra
+    check.closed = early or over
+    if early then
+      check.forcedWait = extra - span - now
+    elseif over or cost > n then
+      check.forcedWait = span
+    else
+      check.forcedWait = false
+    end
     sharing = sharing or check.sharesKey
     forecast = flags >= FORECAST
     first = more + length
@@ -81,8 +106,9 @@ local function test(k)
   for i = 1, count do
     local check = list[i]
     check.key = KEYS[k + i]
-    local used, wait = check.algorithm.load(check, k + i), check.forcedWait
+    local used = check.algorithm.load(check, k + i)
     check.used = used
+    local wait = check.forcedWait
     if not wait then
       local room = check.n - check.cost
       wait = used > room and check.algorithm.timeUntil(check, room) or 0
@@ -105,7 +131,10 @@ local function pay(k, action)
       check.used = check.algorithm.add(check)
     end
   end
-  for i = 1, sharing and count or 0 do
+  if not sharing then
+    return
+  end
+  for i = 1, count do
     local check = list[i]
     if check.sharesKey then
       check.used = check.algorithm.load(check, k + i)
@@ -115,41 +144,12 @@ end
 
 local update, withCode
 
--- decide carries out a job, adds its report to the reply, and returns the reply's
--- size. If any check refuses, the report begins with WAITS and the wait of each.
--- Then each check has the units in use, the time until it has more room, with a
--- forecast the time until its cost fits again, and the cells of its receipt. A
--- code adds two values. An update reports one 0.
-function decide(op, width, first, k, at)
-  local ALLOW, PEEK, UPDATE = 1, 2, 3 -- as in store.Op; the others have a code
-  local ON_ADMISSION, WAITS = 1, -2
-  if first ~= prepared then
-    prepare(first, op > UPDATE and width - 1 or width)
-  end
-
-  local a, b
-  if op <= ALLOW then
-    if test(k) then
-      pay(k, ON_ADMISSION)
-    end
-  elseif op == PEEK then
-    test(k)
-  elseif op == UPDATE then
-    if not update then
-      include 'update'
-    end
-    update(k)
-    reply[at + 1] = 0
-    return at + 1
-  else
-    if not withCode then
-      include 'code'
-    end
-    local x, y = withCode(op, k)
-    a = x or 0
-    b = y or 0
-  end
-
+-- report adds the state of the checks to the reply after cell `at`, and returns the
+-- last cell. If any check refuses, it begins with WAITS and the wait of each. Then
+-- each check has the units in use, the time until it has more room, with a forecast
+-- the time until its cost fits again, and the cells of its receipt.
+local function report(at)
+  local WAITS = -2
   local reply = reply
   if waits then
     reply[at + 1] = WAITS
@@ -160,26 +160,63 @@ function decide(op, width, first, k, at)
   end
   for i = 1, count do
     local check = list[i]
-    local algorithm, used, n = check.algorithm, check.used, check.n
-    local shown, cells = used < n and used or n, algorithm.cells
+    local algorithm = check.algorithm
+    local used, n = check.used, check.n
+    local shown = used < n and used or n
     reply[at + 1] = shown
     reply[at + 2] = shown > 0 and algorithm.timeUntil(check, shown - 1) or 0
     at = at + 2
     if forecast then
+      local room = n - check.cost
+      local isFull = not check.forcedWait and used > room
       at = at + 1
-      reply[at] = not check.forcedWait and used > n - check.cost and algorithm.timeUntil(check, n - check.cost) or 0
+      reply[at] = isFull and algorithm.timeUntil(check, room) or 0
     end
-    if cells > 0 then
+    local cells = algorithm.cells
+    if cells > 0 then -- the next check writes over those that are not needed
       reply[at + 1] = check.mark
       reply[at + 2] = check.detail
       reply[at + 3] = check.at - now
       at = at + cells
     end
   end
-  if a then
-    reply[at + 1] = a
-    reply[at + 2] = b
-    at = at + 2
-  end
   return at
+end
+
+-- decide carries out the job whose checks begin at `first` in the input, and whose
+-- keys follow KEYS[k]. It adds the job's report to the reply after cell `at`, and
+-- returns the last cell. A code adds two values to it. An update reports one 0.
+function decide(op, width, first, k, at)
+  local ALLOW, PEEK, UPDATE = 1, 2, 3 -- as in store.Op; a short path's is lower, and the others have a code
+  local ON_ADMISSION = 1 -- as in store.Action
+  if first ~= prepared then
+    local hasCode = op > UPDATE
+    prepare(first, hasCode and width - 1 or width)
+  end
+
+  if op <= ALLOW then
+    if test(k) then
+      pay(k, ON_ADMISSION)
+    end
+    return report(at)
+  elseif op == PEEK then
+    test(k)
+    return report(at)
+  elseif op == UPDATE then
+    if not update then
+      include 'update'
+    end
+    update(k)
+    reply[at + 1] = 0
+    return at + 1
+  end
+
+  if not withCode then
+    include 'code'
+  end
+  local a, b = withCode(op, k)
+  at = report(at)
+  reply[at + 1] = a or 0
+  reply[at + 2] = b or 0
+  return at + 2
 end

@@ -118,12 +118,14 @@ func decode(tx *store.Tx, answer batch.Answer, sent time.Time, out *store.Outcom
 	r := reader{cells: answer.Reply.Cells}
 	*out = store.Outcome{Now: r.number(store.Forever), Readings: out.Readings[:0]}
 	r.at = answer.At
-	switch out.Stale = r.skip(stale); {
+	out.Stale = r.skip(stale)
+	switch {
 	case out.Stale:
 	case tx.Op == store.Update:
 		r.number(0)
 	default:
-		r.readings(tx, out, store.Receipt{At: out.Now, Mark: answer.Reply.RoundTrip.Milliseconds() + 1, HostTime: sent.UnixMilli()})
+		roundTrip := answer.Reply.RoundTrip.Milliseconds() + 1 // the mark of a fixed window
+		r.readings(tx, out, store.Receipt{At: out.Now, Mark: roundTrip, HostTime: sent.UnixMilli()})
 		r.code(tx, out)
 	}
 	if r.failed {
@@ -134,21 +136,28 @@ func decode(tx *store.Tx, answer batch.Answer, sent time.Time, out *store.Outcom
 
 // readings reads a decision's report. Each receipt starts as a copy of base.
 func (r *reader) readings(tx *store.Tx, out *store.Outcome, base store.Receipt) {
-	out.Admitted, out.Readings = true, slices.Grow(out.Readings, len(tx.Checks))[:len(tx.Checks)]
+	out.Admitted = true
+	out.Readings = slices.Grow(out.Readings, len(tx.Checks))[:len(tx.Checks)]
 	clear(out.Readings)
 	if r.skip(waits) {
 		for i := range out.Readings {
 			wait := r.number(store.Forever)
-			out.Readings[i].Wait, out.Admitted = wait, out.Admitted && (wait == 0 || tx.Checks[i].Shadow)
+			out.Readings[i].Wait = wait
+			if wait > 0 && !tx.Checks[i].Shadow {
+				out.Admitted = false
+			}
 		}
 	}
 	for i := range out.Readings {
-		c, reading, receipt := &tx.Checks[i], &out.Readings[i], base
-		reading.Used, reading.Refill = r.number(c.N), r.number(store.Forever)
+		c, reading := &tx.Checks[i], &out.Readings[i]
+		reading.Used = r.number(c.N)
+		reading.Refill = r.number(store.Forever)
 		if tx.Forecast {
 			reading.Next = r.number(store.Forever)
 		}
-		receipt.Units, receipt.Used, receipt.Detail = c.Cost, reading.Used, reading.Refill
+		receipt := base
+		receipt.Units, receipt.Used = c.Cost, reading.Used
+		receipt.Detail = reading.Refill // that of a fixed window
 		cells := receiptCells[c.Kind]
 		if cells >= 1 {
 			receipt.Mark = r.number(store.Forever)

@@ -36,7 +36,8 @@ func encode(args []any, jobs []*store.Tx) []any {
 		for n < len(jobs) && sameRun(jobs[0], jobs[n]) {
 			n++
 		}
-		in, jobs = in.addRun(jobs[0], n), jobs[n:]
+		in = in.addRun(jobs[0], n)
+		jobs = jobs[n:]
 	}
 	return append(args, []byte(in))
 }
@@ -52,17 +53,24 @@ func seed(jobs []*store.Tx) int64 {
 
 // sameRun reports whether two jobs differ only in their keys. They may come from different limiters.
 func sameRun(a, b *store.Tx) bool {
-	if a.Op != b.Op || a.Op == store.Update || a.Code != nil || a.Forecast != b.Forecast ||
-		a.From != b.From || a.To != b.To || len(a.Checks) != len(b.Checks) {
+	if a.Op == store.Update || a.Code != nil { // these have receipts or a code of their own
+		return false
+	}
+	sameHeader := a.Op == b.Op && a.Forecast == b.Forecast && a.From == b.From && a.To == b.To
+	if !sameHeader || len(a.Checks) != len(b.Checks) {
 		return false
 	}
 	for i := range a.Checks {
-		x, y := &a.Checks[i], &b.Checks[i]
-		if x.Cost != y.Cost || x.Action != y.Action || x.SharesKey != y.SharesKey || x.Limit != y.Limit && x.Shape != y.Shape {
+		if !sameCheck(&a.Checks[i], &b.Checks[i]) {
 			return false
 		}
 	}
 	return true
+}
+
+func sameCheck(a, b *store.Check) bool {
+	sameShape := a.Limit == b.Limit || a.Shape == b.Shape // comparing the pointers is quicker
+	return sameShape && a.Cost == b.Cost && a.Action == b.Action && a.SharesKey == b.SharesKey
 }
 
 // These operations are Allow for a job that may take a short path.
@@ -74,7 +82,8 @@ const (
 // opOf returns the job's operation in Lua. It lists what each short path handles,
 // so that anything else goes to decide.lua.
 func opOf(tx *store.Tx) int64 {
-	short, windows := tx.Op == store.Allow && !tx.Forecast, true
+	short := tx.Op == store.Allow && !tx.Forecast
+	windows := true
 	for i := range tx.Checks {
 		c := &tx.Checks[i]
 		short = short && c.Action == store.PayOnAdmission && !c.SharesKey

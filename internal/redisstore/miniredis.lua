@@ -5,6 +5,9 @@
 -- * After an error, it splits a local of batch.lua that a function also uses in
 --   two. So functions use only those locals of batch.lua that never change.
 -- * It grows an array to any integer index, so no table is indexed by an amount.
+--
+-- Reads: nothing.
+-- Writes: decode.
 
 function decode(layout, text, first)
   local values = {}
@@ -12,7 +15,12 @@ function decode(layout, text, first)
     local a, b, c, d, e, f, g, h = string.byte(text, first, first + 7)
     local exponent = h % 128 * 16 + math.floor(g / 16)
     local fraction = a + 256 * (b + 256 * (c + 256 * (d + 256 * (e + 256 * (f + 256 * (g % 16))))))
-    values[i] = exponent == 0 and 0 or (h < 128 and 1 or -1) * (2 ^ 52 + fraction) * 2 ^ (exponent - 1075)
+    local sign = h < 128 and 1 or -1
+    if exponent == 0 then
+      values[i] = 0
+    else
+      values[i] = sign * (2 ^ 52 + fraction) * 2 ^ (exponent - 1075)
+    end
     first = first + 8
   end
   values[#layout] = first

@@ -58,8 +58,9 @@ func (s *Store) describe(call *batch.Call[*store.Tx]) (severalTags bool) {
 		c := &tx.Checks[i]
 		call.Weight += weight(c)
 		if c.Subject != subject || c.Key.Scope != key.Scope {
+			severalTags = true
 			// A code's recipient alone identifies the caller, whatever else it pays.
-			if severalTags = true; tx.Code == nil {
+			if tx.Code == nil {
 				call.Tag += c.Key.Tag(c.Subject)
 			}
 		}

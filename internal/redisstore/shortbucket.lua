@@ -1,5 +1,8 @@
 -- The short path for a job that is one token bucket with room. Like
 -- shortwindows.lua, it leaves any other job to decide.lua.
+--
+-- Reads: KEYS, call, cost, decode, extra, fetched, input, keyCount, n, now, span, stop.
+-- Writes: done, failure, size, the entries of reply and written, and what debt.lua writes.
 
 if not muldiv then
   include 'debt'
@@ -9,19 +12,27 @@ local costMs, costRest = muldiv(cost, span, 0, rate)
 
 while done < stop do
   local key = KEYS[done + 1]
-  local ttl, value = call('PTTL', key), written[key] or fetched[done + 1]
-  local ms, rest, mark = ttl == -2 and 0
-  if ttl > 0 and value then
+  local ttl = call('PTTL', key)
+  local value = written[key] or fetched[done + 1]
+  local ms, rest, mark
+  if ttl == -2 then
+    ms = 0
+  elseif ttl > 0 and value then
     ms, rest, mark = readDebt(value, now, rate)
   end
-  if not ms then
+  if not ms then -- the key has lapsed, or is broken
     break
-  elseif not mark then -- it is full
-    rest, mark = 0, string.format('%d', (decode('<d', input, 1) + done * 2 ^ 40) % 2 ^ 52)
+  elseif not mark then -- it is full, so it gets a mark as from newMark in decide.lua
+    local random = decode('<d', input, 1)
+    rest = 0
+    mark = string.format('%d', (random + done * 2 ^ 40) % 2 ^ 52)
   end
 
   local used, fraction = muldiv(ms, rate, rest, span)
-  used = (fraction > 0 and used + 1 or used) + cost
+  used = used + cost
+  if fraction > 0 then
+    used = used + 1
+  end
   if used > n then
     break
   end
@@ -40,7 +51,7 @@ while done < stop do
   local refill = (fraction > 0 and fraction or span) + rate - 1
   reply[size + 1] = used
   reply[size + 2] = (refill - refill % rate) / rate
-  reply[size + 3] = mark + 0
+  reply[size + 3] = mark + 0 -- from here on, the cells of the receipt
   reply[size + 4] = fraction
   reply[size + 5] = 0
   size = size + 5

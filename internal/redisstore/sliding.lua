@@ -1,5 +1,7 @@
 -- Sliding window log: a list with the time of each unit, oldest first. It expires
 -- one span after its newest unit. A receipt's mark is the time of its units.
+--
+-- Reads: broken, call, expire, int, miniredis, now, timeOf.
 
 local min = math.min
 
@@ -14,7 +16,8 @@ local function load(check)
   local key = check.key
   local length = call('LLEN', key)
   local ttl = length > 0 and call('PTTL', key) or -2
-  check.length, check.ttl, check.at, check.mark = length, ttl, now, now
+  check.length, check.ttl = length, ttl
+  check.at, check.mark = now, now
   if ttl <= 0 then
     return 0
   end
@@ -30,7 +33,8 @@ local function load(check)
 
   -- Find the oldest unit that still counts. It is usually near the head, so
   -- the search starts there and doubles its stride until it has to bisect.
-  local lapsed, live, stride = -1, length - 1, 1
+  local lapsed, live = -1, length - 1
+  local stride = 1
   check.oldest = newest
   while live - lapsed > 1 do
     local index = min(lapsed + stride, math.floor((lapsed + live) / 2))
@@ -47,12 +51,14 @@ local function load(check)
 end
 
 local function timeUntil(check, level)
-  local unit = level == check.used - 1 and check.oldest or timeAt(check.key, -level - 1)
+  local isOldest = level == check.used - 1
+  local unit = isOldest and check.oldest or timeAt(check.key, -level - 1)
   return unit + check.span - check.at
 end
 
 local function add(check)
-  local key, cost = check.key, min(check.cost, MAX_UNITS)
+  local key = check.key
+  local cost = min(check.cost, MAX_UNITS)
   local units = {int(check.mark)}
   for i = 2, min(cost, PUSH_SIZE) do
     units[i] = units[1]
@@ -74,8 +80,12 @@ end
 
 local function remove(check, receipt)
   local key = check.key
+  if check.used == 0 or receipt.mark < check.oldest then -- its units no longer count
+    return
+  end
   -- Units of one millisecond are alike, so it does not matter which ones go.
-  if check.used > 0 and receipt.mark >= check.oldest and call('LREM', key, int(-check.cost), int(receipt.mark)) < check.length then
+  local removed = call('LREM', key, int(-check.cost), int(receipt.mark))
+  if removed < check.length then
     call('PEXPIRE', key, int(timeAt(key, -1) + check.span - check.at))
   end
 end

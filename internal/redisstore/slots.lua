@@ -1,17 +1,26 @@
 -- Concurrent: a sorted set of slots, each scored with the time when it lapses. It
 -- expires with its last slot. A receipt's mark is the name of its slot.
+--
+-- Reads: broken, call, expire, int, miniredis, newMark, now, timeOf.
 
 -- lapse returns when a slot lapses, counting from the last, which is 1. It returns nil if there is none.
 local function lapse(key, rank)
   local score = call('ZRANGE', key, int(-rank), int(-rank), 'WITHSCORES')[2]
-  return score and (tonumber(score) or broken())
+  if score then
+    return tonumber(score) or broken()
+  end
+  return nil
 end
 
 local function load(check, k)
   local key = check.key
   local ttl = call('PTTL', key)
-  local at = miniredis and ttl > 0 and timeOf(lapse(key, 1), ttl) or now
-  check.ttl, check.at, check.mark = ttl, at, newMark(k)
+  local at = now
+  if miniredis and ttl > 0 then
+    at = timeOf(lapse(key, 1), ttl)
+  end
+  check.ttl, check.at = ttl, at
+  check.mark = newMark(k)
   -- A missing key is read too, so that a missing permission shows before any charge.
   local used = call('ZCOUNT', key, '(' .. int(at), '+inf')
   return ttl > 0 and used or 0
@@ -22,7 +31,9 @@ local function timeUntil(check, level)
 end
 
 local function add(check)
-  local key, ends, slot = check.key, int(check.at + check.span), int(check.mark)
+  local key = check.key
+  local ends = int(check.at + check.span)
+  local slot = int(check.mark)
   call('ZADD', key, ends, slot)
   if check.ttl == -1 then -- a key with no expiry has lapsed
     call('DEL', key)
@@ -35,7 +46,14 @@ end
 
 local function remove(check, receipt)
   local key = check.key
-  local last = check.used > 0 and call('ZREM', key, int(receipt.mark)) > 0 and lapse(key, 1)
+  if check.used == 0 then
+    return
+  end
+  local removed = call('ZREM', key, int(receipt.mark))
+  if removed == 0 then
+    return
+  end
+  local last = lapse(key, 1)
   if last then
     call('PEXPIRE', key, int(last - check.at))
   end

@@ -1,4 +1,7 @@
 -- Reading and writing keys.
+--
+-- Reads: KEYS, call, fetched, written.
+-- Writes: int, broken, read, put, expire, and the entries of written.
 
 local format = string.format
 
@@ -19,8 +22,11 @@ function read(k)
   if ttl == -2 then
     return false, ttl
   end
-  -- MGET passes over a key of another type, but PTTL has just found it.
-  return written[key] or fetched[k] or broken(), ttl
+  local value = written[key] or fetched[k]
+  if not value then -- MGET passes over a key of another type, but PTTL has just found it
+    broken()
+  end
+  return value, ttl
 end
 
 -- put writes a string, or deletes the key if the TTL has run out.

@@ -1,4 +1,7 @@
 -- The operation that never refuses: it applies the action of each check.
+--
+-- Reads: KEYS, count, decode, input, list, put.
+-- Writes: update.
 
 local CHARGE, RESET, EXTEND, REFUND, RENEW = 3, 4, 5, 6, 7 -- as in store.Action
 
@@ -17,8 +20,10 @@ function update(k)
   end
   for i = 1, count do
     local check = list[i]
-    local action = not check.sharesKey and check.action
-    if action == CHARGE and not check.closed then
+    local action = check.action
+    if check.sharesKey then
+      -- Another check changes its key.
+    elseif action == CHARGE and not check.closed then
       check.algorithm.add(check)
     elseif action == RESET then
       put(check.key, false, 0)

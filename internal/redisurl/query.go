@@ -74,7 +74,11 @@ func checkParameter(key, value string, useTLS bool) (problem string) {
 	case slices.Contains([]string{"user", "username", "pass", "password", "auth"}, key):
 		return "write the login as user:password@ before the host"
 	case key == "ssl", key == "tls":
-		if useTLS && on || !useTLS && off {
+		agrees := off
+		if useTLS {
+			agrees = on
+		}
+		if agrees {
 			return ""
 		}
 		return "it disagrees with the scheme; use rediss:// for TLS and redis:// for none"

@@ -18,6 +18,8 @@ import (
 	"strings"
 
 	"github.com/gomodule/redigo/redis"
+
+	"github.com/limiter/limiter/internal/typed"
 )
 
 // The ports of URLs that name none.
@@ -48,47 +50,28 @@ var (
 // Parse reads a URL. It ignores spaces and quotes around it, which environment
 // files often leave there.
 func Parse(raw, defaultPort string) (URL, error) {
-	var u URL
-	var onSocket bool
-	scheme, rest, found := strings.Cut(unquote(strings.TrimSpace(raw)), ":")
-	switch strings.ToLower(scheme) {
-	case "redis", "valkey":
-	case "rediss", "valkeys":
-		u.TLS = true
-	case "unix", "redis+unix", "valkey+unix", "redis+socket", "redis-socket":
-		onSocket = true
-	default:
-		return URL{}, errScheme
-	}
-	if !found || rest != "" && !strings.ContainsAny(rest[:1], "/?#") { // such as the host and port redis:6379
+	name, rest, found := strings.Cut(typed.Unquote(strings.TrimSpace(raw)), ":")
+	scheme, known := schemes[strings.ToLower(name)]
+	isHostAndPort := rest != "" && !strings.ContainsAny(rest[:1], "/?#") // such as redis:6379
+	if !found || !known || isHostAndPort {
 		return URL{}, errScheme
 	}
 
 	p := split(rest)
-	// An unescaped / ? or # in a password moves the @ that ends it into a later
-	// part. Only a socket's path may have an @ of its own.
-	if strings.Contains(p.query+p.fragment, "@") || strings.Contains(p.path, "@") && (!onSocket || p.host != "") {
-		return URL{}, errPassword
+	u := URL{TLS: scheme.tls}
+	var err error
+	if u.User, err = p.login(scheme); err != nil {
+		return URL{}, err
 	}
-	login, err := url.Parse("//" + p.userinfo + "@")
-	if err != nil {
-		return URL{}, errPassword
-	}
-	if p.userinfo != "" {
-		u.User = login.User
-	}
-
 	var db string
-	path, err := url.PathUnescape(p.path)
-	if onSocket {
-		if u.Socket = path; err != nil || len(path) < 2 || p.host != "" && p.host != "localhost" {
-			return URL{}, errSocket
+	if scheme.socket {
+		if u.Socket, err = p.socket(); err != nil {
+			return URL{}, err
 		}
 	} else {
-		if path = strings.TrimSuffix(path, "/"); err != nil || path != "" && !isDatabase(path[1:]) {
-			return URL{}, errPath
+		if db, err = p.database(); err != nil {
+			return URL{}, err
 		}
-		db = strings.TrimPrefix(path, "/")
 		if u.Host, u.Port, err = parseHost(p.host, defaultPort); err != nil {
 			return URL{}, err
 		}
@@ -102,11 +85,14 @@ func Parse(raw, defaultPort string) (URL, error) {
 	return u, nil
 }
 
-func unquote(s string) string {
-	if last := len(s) - 1; last > 0 && s[0] == s[last] && (s[0] == '"' || s[0] == '\'') {
-		return s[1:last]
-	}
-	return s
+// A scheme says how to reach a server.
+type scheme struct{ tls, socket bool }
+
+var schemes = map[string]scheme{
+	"redis": {}, "valkey": {},
+	"rediss": {tls: true}, "valkeys": {tls: true},
+	"unix": {socket: true}, "redis+unix": {socket: true}, "valkey+unix": {socket: true},
+	"redis+socket": {socket: true}, "redis-socket": {socket: true},
 }
 
 // parts holds what follows a URL's scheme, still percent-encoded.
@@ -120,9 +106,51 @@ func split(s string) (p parts) {
 	if s, ok := strings.CutPrefix(p.path, "//"); ok {
 		authority, _, _ := strings.Cut(s, "/")
 		at := strings.LastIndexByte(authority, '@')
-		p.userinfo, p.host, p.path = authority[:max(at, 0)], authority[at+1:], s[len(authority):]
+		p.userinfo = authority[:max(at, 0)]
+		p.host = authority[at+1:]
+		p.path = s[len(authority):]
 	}
 	return p
+}
+
+// login returns the user and password, or nil if there are none.
+func (p parts) login(s scheme) (*url.Userinfo, error) {
+	// An unescaped / ? or # in a password moves the @ that ends it into a later
+	// part. Only a socket's path may have an @ of its own.
+	later := p.query + p.fragment
+	if !s.socket || p.host != "" {
+		later += p.path
+	}
+	login, err := url.Parse("//" + p.userinfo + "@")
+	if err != nil || strings.Contains(later, "@") {
+		return nil, errPassword
+	}
+	if p.userinfo == "" {
+		return nil, nil
+	}
+	return login.User, nil
+}
+
+func (p parts) socket() (string, error) {
+	path, err := url.PathUnescape(p.path)
+	onThisHost := p.host == "" || p.host == "localhost"
+	if err != nil || len(path) < 2 || !onThisHost {
+		return "", errSocket
+	}
+	return path, nil
+}
+
+// database returns the number in the path, or "" if there is none.
+func (p parts) database() (string, error) {
+	path, err := url.PathUnescape(p.path)
+	if err != nil {
+		return "", errPath
+	}
+	path = strings.TrimSuffix(path, "/")
+	if path != "" && !isDatabase(path[1:]) {
+		return "", errPath
+	}
+	return strings.TrimPrefix(path, "/"), nil
 }
 
 func parseHost(s, defaultPort string) (host, port string, err error) {
@@ -136,7 +164,9 @@ func parseHost(s, defaultPort string) (host, port string, err error) {
 		host, port = s[:colon], s[colon+1:]
 	}
 	u, err := url.Parse("//" + host)
-	if err != nil || strings.Contains(s, ",") || strings.Contains(host, ":") && !strings.HasSuffix(host, "]") {
+	severalHosts := strings.Contains(s, ",")
+	strayColon := strings.Contains(host, ":") && !strings.HasSuffix(host, "]")
+	if err != nil || severalHosts || strayColon {
 		return "", "", errHost
 	}
 	port = cmp.Or(port, defaultPort)

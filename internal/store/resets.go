@@ -41,7 +41,8 @@ func (t *resetTracker) Apply(ctx context.Context, tx *Tx, out *Outcome) error {
 func (t *resetTracker) update(ctx context.Context, tx *Tx, out *Outcome) error {
 	if slices.ContainsFunc(tx.Checks, t.wasReset) {
 		kept := *tx
-		if kept.Checks = slices.DeleteFunc(slices.Clone(tx.Checks), t.wasReset); len(kept.Checks) == 0 {
+		kept.Checks = slices.DeleteFunc(slices.Clone(tx.Checks), t.wasReset)
+		if len(kept.Checks) == 0 {
 			*out = Outcome{}
 			return nil
 		}

@@ -1,4 +1,4 @@
-// Package typed reads digits as people type and paste them.
+// Package typed reads text as people type and paste it.
 package typed
 
 import "unicode"
@@ -25,4 +25,13 @@ func Filler(r rune) bool {
 	}
 	return unicode.In(r, unicode.White_Space, unicode.Dash, unicode.Cf,
 		unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)
+}
+
+// Unquote removes quotes around the whole text. Docker's --env-file and
+// Windows's set leave them in a variable's value.
+func Unquote(text string) string {
+	if last := len(text) - 1; last > 0 && text[0] == text[last] && (text[0] == '"' || text[0] == '\'') {
+		return text[1:last]
+	}
+	return text
 }
