@@ -31,7 +31,6 @@
 package limiter
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -168,23 +167,16 @@ type decider func(context.Context, []engine.Request, *engine.Decision) error
 // decide makes a decision: it validates the requests, asks the engine, fills in
 // the result, and tells the observers.
 //
-// The Result goes by pointer. With hundreds of callers their stacks do not stay
-// in the processor's cache, and each copy costs cache misses.
+// Every caller keeps its stack while it waits for Redis. So the Result goes by
+// pointer, and the functions that are on that stack are small.
 func decide(ctx context.Context, op string, ask decider, res *Result, reqs ...Request) error {
 	c := newCall(op)
-	defer c.recycle()
-	err := c.validate(ctx, reqs, positiveCost)
-	if err == nil && len(reqs) == 0 {
-		err = errRequestCount(0)
-	}
+	err := c.validateDecision(ctx, reqs)
 	if err == nil {
 		err = ask(ctx, c.requests, &c.decision)
 	}
-	if c.decision.Charged {
-		res.admission = c.newAdmission()
-	}
-	res.describe(&c.decision)
-	c.report.send(ctx, res, cmp.Or(err, c.decision.Outage))
+	c.fillIn(res)
+	c.endDecision(ctx, res, err)
 	return err
 }
 

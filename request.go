@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -40,6 +41,12 @@ func newCall(op string) *call {
 	return c
 }
 
+// endDecision tells the observers, and recycles the call. For a degraded result they get its cause.
+func (c *call) endDecision(ctx context.Context, res *Result, err error) {
+	c.report.send(ctx, res, cmp.Or(err, c.decision.Outage))
+	c.recycle()
+}
+
 func (c *call) recycle() {
 	clear(c.observers)
 	clear(c.requests)
@@ -76,6 +83,14 @@ func (c *call) validate(ctx context.Context, reqs []Request, checkCost costCheck
 		}
 	}
 	return first
+}
+
+// validateDecision is validate for 1 to 16 requests, whose costs are above zero.
+func (c *call) validateDecision(ctx context.Context, reqs []Request) error {
+	if ctx != nil && len(reqs) == 0 {
+		return errRequestCount(0)
+	}
+	return c.validate(ctx, reqs, positiveCost)
 }
 
 func errRequestCount(n int) error {

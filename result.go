@@ -57,6 +57,14 @@ func init() {
 	}
 }
 
+// fillIn makes res the result of the call's decision.
+func (c *call) fillIn(res *Result) {
+	if c.decision.Charged {
+		res.admission = c.newAdmission()
+	}
+	res.describe(&c.decision)
+}
+
 // describe fills in the result from the engine's decision.
 func (r *Result) describe(d *engine.Decision) {
 	r.Allowed = d.Admitted

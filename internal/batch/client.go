@@ -116,40 +116,29 @@ const (
 //
 // Every resend is decided here, and each follows proof that the job did not run.
 func (c *Client[J]) Do(ctx context.Context, call *Call[J]) Answer {
-	var r route
-	now := call.Start
-	for resends := 0; ; resends++ {
+	r := route{now: call.Start}
+	for {
 		n := c.nodeFor(call, &r)
-		res := n.do(ctx, now, call, r.sending)
+		res := n.do(ctx, r.now, call, r.sending)
 		if res.Err == nil {
 			return res.Answer
 		}
-		if err := c.prepareResend(n, &r, res); err != nil {
+		if err := c.reroute(n, &r, &res); err != nil {
 			return Answer{Err: err}
 		}
-
-		if resends >= quickResends || needsPause(res.fault) {
-			await(ctx, nil, min(resendPause, time.Until(call.Deadline)))
-		}
-		now = time.Now()
-		switch {
-		case ctx.Err() != nil:
-			return Answer{Err: ctx.Err()}
-		case now.Before(call.Deadline):
-			continue
-		case res.fault == driver.NotServing || res.fault == driver.Demoted:
-			return Answer{Err: n.reportOutage(res.Err)}
-		default:
-			return res.Answer
+		if err := n.awaitResend(ctx, call, &r, &res); err != nil {
+			return Answer{Err: err}
 		}
 	}
 }
 
-// A route is where and how a job is sent next.
+// A route is where, when and how a job is sent next.
 type route struct {
 	sending
-	node        string // the name, with a router
-	unavailable int    // how often it has found no serving server
+	node        string    // the name, with a router
+	now         time.Time // a recent reading of the clock
+	resends     int
+	unavailable int // how often it has found no serving server
 }
 
 func (c *Client[J]) nodeFor(call *Call[J], r *route) *node[J] {
@@ -166,9 +155,9 @@ func (c *Client[J]) nodeFor(call *Call[J], r *route) *node[J] {
 	return n.(*node[J])
 }
 
-// prepareResend changes the route after a failure on n. If the job may have run,
+// reroute changes the route after a failure on n. If the job may have run,
 // or no resend would help, it returns the call's error.
-func (c *Client[J]) prepareResend(n *node[J], r *route, res result) error {
+func (c *Client[J]) reroute(n *node[J], r *route, res *result) error {
 	switch res.fault {
 	case driver.NoScript:
 		if r.withSource {
@@ -210,6 +199,24 @@ func (c *Client[J]) prepareResend(n *node[J], r *route, res result) error {
 		return res.Err
 	}
 	return nil
+}
+
+// awaitResend pauses if the failure needs that. It returns the call's error if no time is left.
+func (n *node[J]) awaitResend(ctx context.Context, call *Call[J], r *route, res *result) error {
+	if r.resends >= quickResends || needsPause(res.fault) {
+		await(ctx, nil, min(resendPause, time.Until(call.Deadline)))
+	}
+	r.resends++
+	r.now = time.Now()
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case r.now.Before(call.Deadline):
+		return nil
+	case res.fault == driver.NotServing || res.fault == driver.Demoted:
+		return n.reportOutage(res.Err)
+	}
+	return res.Err
 }
 
 // needsPause reports whether a resend at once would meet the same fault.

@@ -21,18 +21,18 @@ func Allow(ctx context.Context, requests []Request, d *Decision) error {
 
 // allow is Allow for a call that always asks the store.
 func allow(ctx context.Context, requests []Request, d *Decision) error {
-	return decide(ctx, query{op: store.Allow, requests: requests}, d)
+	return decide(ctx, &query{op: store.Allow, requests: requests}, d)
 }
 
 // Peek answers as Allow would, and writes nothing.
 func Peek(ctx context.Context, requests []Request, d *Decision) error {
-	return decide(ctx, query{op: store.Peek, requests: requests}, d)
+	return decide(ctx, &query{op: store.Peek, requests: requests}, d)
 }
 
 // DecideWithCode makes a decision that also stores, compares or reads a code, as
 // op says. The code belongs to the subject of the last request.
 func DecideWithCode(ctx context.Context, op store.Op, requests []Request, code *store.Code, d *Decision) error {
-	return decide(ctx, query{op: op, requests: requests, code: code}, d)
+	return decide(ctx, &query{op: op, requests: requests, code: code}, d)
 }
 
 // A query is what a decision is asked.
@@ -43,7 +43,7 @@ type query struct {
 }
 
 // decide is the path of every decision.
-func decide(ctx context.Context, q query, d *Decision) error {
+func decide(ctx context.Context, q *query, d *Decision) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -57,13 +57,13 @@ func decide(ctx context.Context, q query, d *Decision) error {
 	return decideAcrossShards(ctx, q, &within, d)
 }
 
-func decideInOneStep(ctx context.Context, q query, within *timeout, d *Decision) error {
+func decideInOneStep(ctx context.Context, q *query, within *timeout, d *Decision) error {
 	s := d.takeSpareStep().init(q, firstIndexes(len(q.requests)))
 	if err := s.build(ctx); err != nil {
 		return err
 	}
 	// The store starts the timeout, so that one in memory need not read the clock for it.
-	answered, err := s.applyOrFallBack(ctx, *within)
+	answered, err := s.applyOrFallBack(ctx, within)
 	if err != nil {
 		within.deadline = s.tx.Deadline
 		return err
@@ -123,7 +123,7 @@ func (d *Decision) takeSpareStep() *step {
 }
 
 // collect fills in the decision from the steps that answered it.
-func (d *Decision) collect(q query, steps ...*step) {
+func (d *Decision) collect(q *query, steps ...*step) {
 	d.Admitted = true
 	for _, s := range steps {
 		d.Admitted = d.Admitted && s.out.Admitted

@@ -11,7 +11,7 @@ import (
 
 // decideAcrossShards makes a decision in one step for each hash tag. The step
 // of the last request, which has any code, comes last.
-func decideAcrossShards(ctx context.Context, q query, within *timeout, d *Decision) error {
+func decideAcrossShards(ctx context.Context, q *query, within *timeout, d *Decision) error {
 	together := func(a, b *int) bool { return q.requests[*a].sharesTransaction(&q.requests[*b]) }
 	var steps []*step
 	for _, group := range split(firstIndexes(len(q.requests)), together) {
@@ -38,7 +38,7 @@ func decideAcrossShards(ctx context.Context, q query, within *timeout, d *Decisi
 
 func peekInParallel(ctx context.Context, within timeout, steps []*step) error {
 	errs := inParallel(len(steps), func(i int) (err error) {
-		steps[i], err = steps[i].applyOrFallBack(ctx, within)
+		steps[i], err = steps[i].applyOrFallBack(ctx, &within)
 		return err
 	})
 	return cmp.Or(errs...)
@@ -51,7 +51,7 @@ func chargeInOrder(ctx context.Context, within timeout, steps []*step) error {
 	extended := within.extended()
 	for i := range steps {
 		var err error
-		steps[i], err = steps[i].applyOrFallBack(ctx, within)
+		steps[i], err = steps[i].applyOrFallBack(ctx, &within)
 		if err != nil {
 			rollBack(ctx, steps[:i]).await(ctx, within)
 			return err
@@ -86,7 +86,7 @@ func peekAgain(ctx context.Context, within timeout, steps []*step, chosen func(*
 		if !chosen(steps[i]) {
 			return nil
 		}
-		answered, err := steps[i].copyAsPeek().applyOrFallBack(ctx, within)
+		answered, err := steps[i].copyAsPeek().applyOrFallBack(ctx, &within)
 		if isUnavailable(err) {
 			return nil
 		}

@@ -24,8 +24,8 @@ type step struct {
 }
 
 // init makes s, which is new or has been cleared, the step for some requests of a query.
-func (s *step) init(q query, group []int) *step {
-	s.query = q
+func (s *step) init(q *query, group []int) *step {
+	s.query = *q
 	s.group = group
 	s.store = q.requests[group[0]].Limiter.store
 	return s
@@ -123,24 +123,29 @@ func costError(r *Request, limit *Limit) error {
 
 // applyOrFallBack applies the step, which is built, and returns the step that has
 // the answer. That is s itself or, in an outage, a new step on the fallback store.
-func (s *step) applyOrFallBack(ctx context.Context, within timeout) (*step, error) {
+func (s *step) applyOrFallBack(ctx context.Context, within *timeout) (*step, error) {
 	err := s.applyToStore(ctx, within)
 	if !isOutage(err) || slices.ContainsFunc(s.query.requests, Request.failsClosed) {
 		return s, err
 	}
-	shares := query{op: s.query.op}
+	return s.fallBack(ctx, within, err)
+}
+
+// fallBack makes the same requests to their limiters' shares.
+func (s *step) fallBack(ctx context.Context, within *timeout, outage error) (*step, error) {
+	shares := &query{op: s.query.op}
 	for _, r := range s.query.requests {
 		shares.requests = append(shares.requests, r.onShare())
 	}
 	fallback := new(step).init(shares, s.group)
-	fallback.outage = err
+	fallback.outage = outage
 	if err := fallback.build(ctx); err != nil {
 		return s, err
 	}
 	return fallback, fallback.applyToStore(ctx, within)
 }
 
-func (s *step) applyToStore(ctx context.Context, within timeout) error {
+func (s *step) applyToStore(ctx context.Context, within *timeout) error {
 	err := s.apply(ctx, within, s.build)
 	switch {
 	case errors.Is(err, store.ErrCrossShard):

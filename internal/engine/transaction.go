@@ -68,7 +68,7 @@ var errDrift = errors.New("limiter: a rule's Between keeps missing Redis's clock
 // transaction is sent again, within the same timeout.
 //
 // After an error, the store may still be reading t.tx.
-func (t *transaction) apply(ctx context.Context, within timeout, build func(context.Context) error) error {
+func (t *transaction) apply(ctx context.Context, within *timeout, build func(context.Context) error) error {
 	t.tx.Owner = within.limiter.id
 	t.tx.Timeout = within.limiter.Timeout
 	t.tx.Deadline = within.deadline

@@ -64,7 +64,7 @@ func sendInOneTransaction(ctx context.Context, within *timeout, changes []change
 		return nil, err
 	}
 	within.start()
-	err = set.apply(ctx, *within, set.build)
+	err = set.apply(ctx, within, set.build)
 	if isOutage(err) {
 		return changes, err
 	}
@@ -83,7 +83,7 @@ func sendAcrossShards(ctx context.Context, within *timeout, changes []change) (m
 	}
 	within.start()
 	started := *within
-	errs := inParallel(len(sets), func(i int) error { return sets[i].apply(ctx, started, sets[i].build) })
+	errs := inParallel(len(sets), func(i int) error { return sets[i].apply(ctx, &started, sets[i].build) })
 	for i, err := range errs {
 		if isOutage(err) {
 			missed = append(missed, sets[i].changes...)

@@ -25,13 +25,8 @@ func (s *Store) Sharded() bool { return s.client.Sharded() }
 
 // Apply implements [store.Store].
 func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
-	now := time.Now()
-	if tx.Deadline.IsZero() {
-		tx.Deadline = now.Add(tx.Timeout)
-	}
-	call := batch.Call[*store.Tx]{Job: tx, Owner: tx.Owner, Timeout: tx.Timeout, Start: now, Deadline: tx.Deadline}
-	severalTags := s.describe(&call)
-
+	var call batch.Call[*store.Tx]
+	severalTags := s.describe(tx, &call)
 	for resent := false; ; resent = true {
 		if severalTags && s.Sharded() {
 			return store.ErrCrossShard
@@ -48,10 +43,16 @@ func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) err
 	}
 }
 
-// describe tells the queue what it needs to know of the call's transaction, and
-// reports whether that has keys under several hash tags.
-func (s *Store) describe(call *batch.Call[*store.Tx]) (severalTags bool) {
-	tx := call.Job
+// describe fills in what the queue needs to know of a transaction, and reports
+// whether that has keys under several hash tags.
+func (s *Store) describe(tx *store.Tx, call *batch.Call[*store.Tx]) (severalTags bool) {
+	call.Job, call.Owner = tx, tx.Owner
+	call.Start = time.Now()
+	if tx.Deadline.IsZero() {
+		tx.Deadline = call.Start.Add(tx.Timeout)
+	}
+	call.Timeout, call.Deadline = tx.Timeout, tx.Deadline
+
 	key, subject := lastKey(tx)
 	call.Tag = key.Tag(subject)
 	for i := range tx.Checks {
