@@ -33,6 +33,7 @@ func TestAPasswordAndADatabase(t *testing.T) {
 }
 
 func TestAUnixSocket(t *testing.T) {
+	t.Parallel()
 	socket := filepath.Join(t.TempDir(), "redis.sock")
 	server := redistest.Start(t, "--unixsocket", socket, "--requirepass", "pw")
 	server.Dial = []redis.DialOption{redis.DialPassword("pw")}
@@ -41,6 +42,7 @@ func TestAUnixSocket(t *testing.T) {
 }
 
 func TestRotatedCredentialsAreUsedForNewConnections(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	var password atomic.Value
 	rotate := func(next string) {
@@ -87,6 +89,7 @@ func checkNothingDenied(t *testing.T, c client, server *redistest.Server) {
 }
 
 func TestTheDocumentedUserHasAllItNeeds(t *testing.T) {
+	t.Parallel()
 	withEachClient(t, func(t *testing.T, c client) {
 		server, s := redistest.Start(t), documentedUser
 		addDocumentedUser(t, server, 1)

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/limiter/limiter/integration/internal/harness"
 	"github.com/limiter/limiter/internal/redistest"
 )
 
@@ -20,13 +21,13 @@ func TestTheAPIExampleLimitsACrawlerThroughAnOutage(t *testing.T) {
 		t.Skip("builds an example")
 	}
 	server, dir, addr := redistest.Start(t, "--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru"), t.TempDir(), "127.0.0.1:"+redistest.FreePort(t)
-	run(t, "..", nil, "go", "build", "-o", dir, "./examples/api")
+	harness.Run(t, "..", nil, "go", "build", "-o", dir, "./examples/api")
 	logged, err := os.Create(filepath.Join(dir, "log"))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = logged.Close() })
 	cmd := exec.Command(filepath.Join(dir, "api"), "-addr", addr)
 	cmd.Env, cmd.Stderr = []string{"REDIS_URL=" + server.URL()}, logged
-	startProgram(t, cmd)
+	harness.Start(t, cmd)
 
 	crawler := &http.Client{Transport: &http.Transport{}}
 	defer crawler.CloseIdleConnections()
@@ -42,7 +43,7 @@ func TestTheAPIExampleLimitsACrawlerThroughAnOutage(t *testing.T) {
 	countedInRedis := func() bool { return get() != 0 && says(server, `crawlers:127\.0\.0\.1`, "KEYS", "*") }
 
 	eventually(t, "the crawler is counted in Redis", countedInRedis)
-	assert.Contains(t, run(t, dir, nil, "cat", "log"), "maxmemory-policy is allkeys-lru", "it logs what doctor finds")
+	assert.Contains(t, harness.Run(t, dir, nil, "cat", "log"), "maxmemory-policy is allkeys-lru", "it logs what doctor finds")
 
 	server.Kill()
 	statuses, began := map[int]int{}, time.Now()

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/integration/internal/harness"
 )
 
 var exercises atomic.Int64
@@ -92,7 +93,7 @@ func exerciseCodes(t *testing.T, codes *limiter.Codes, global *limiter.Limiter) 
 	assert.ErrorAs(t, err, new(*limiter.RefusedError))
 	require.NoError(t, code.Refund(ctx))
 	assert.Equal(t, 60, used(t, global, "all"))
-	assert.ErrorAs(t, codes.Verify(ctx, target, mistype(code.Digits())), new(*limiter.WrongCodeError))
+	assert.ErrorAs(t, codes.Verify(ctx, target, harness.Mistype(code.Digits())), new(*limiter.WrongCodeError))
 	require.NoError(t, codes.Check(ctx, target, code.Digits()))
 	status, err := codes.Peek(ctx, target, global.For("all"))
 	require.NoError(t, err)
@@ -104,5 +105,3 @@ func exerciseCodes(t *testing.T, codes *limiter.Codes, global *limiter.Limiter) 
 	assert.ErrorIs(t, codes.Verify(ctx, target, code.Digits()), limiter.ErrNoCode)
 	require.NoError(t, codes.Unlock(ctx, "alice"))
 }
-
-func mistype(code string) string { return string(code[0]^1) + code[1:] }

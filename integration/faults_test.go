@@ -10,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/internal/redistest"
@@ -25,15 +24,29 @@ type scene struct {
 
 func (s scene) open(t *testing.T) app { return s.single(t, settings{}, s.proxy.addr) }
 
-// withEachPool runs a test on every kind of pool. None may leave anything behind.
+// withEachPool runs a test on every kind of pool, beside other tests. The proxy
+// checks that no connection is left, and TestMain that no goroutine is.
 func withEachPool(t *testing.T, test func(*testing.T, scene), serverArgs ...string) {
+	t.Parallel()
 	for _, c := range slices.Concat(clients, variants) {
 		t.Run(c.name, func(t *testing.T) {
-			t.Cleanup(func() { goleak.VerifyNone(t, goRedisRedial) })
-			server := redistest.Start(t, serverArgs...)
-			test(t, scene{c, server, startProxy(t, server.Addr)})
+			t.Parallel()
+			test(t, newScene(t, c, serverArgs...))
 		})
 	}
+}
+
+// withEachPoolAlone is withEachPool for a test that tells a slow answer from
+// silence, and so must not wait for a processor.
+func withEachPoolAlone(t *testing.T, test func(*testing.T, scene)) {
+	for _, c := range slices.Concat(clients, variants) {
+		t.Run(c.name, func(t *testing.T) { test(t, newScene(t, c)) })
+	}
+}
+
+func newScene(t *testing.T, c client, serverArgs ...string) scene {
+	server := redistest.Start(t, serverArgs...)
+	return scene{c, server, startProxy(t, server.Addr)}
 }
 
 // withIdle leaves idle connections in the app's pool, and returns the pool.
@@ -92,7 +105,7 @@ func TestASilentServerIsLeftAndFoundAgain(t *testing.T) {
 }
 
 func TestAFullPoolKeepsTheTimeoutAndIsNoOutage(t *testing.T) {
-	withEachPool(t, func(t *testing.T, s scene) {
+	withEachPoolAlone(t, func(t *testing.T, s scene) {
 		a := s.single(t, settings{poolSize: 1}, s.proxy.addr)
 		held, err := a.hold()
 		require.NoError(t, err)
@@ -245,6 +258,7 @@ func TestCutConnectionsNeverChargeTwice(t *testing.T) {
 }
 
 func TestTheClientsShareCountersAndCodes(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	var limiters []*limiter.Limiter
 	var codes []*limiter.Codes

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/integration/internal/harness"
 	"github.com/limiter/limiter/internal/redistest"
 )
 
@@ -31,9 +32,9 @@ func TestMain(m *testing.M) {
 // After many failed dials, go-redis redials in a loop that ends up to a second after Close.
 var goRedisRedial = goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial")
 
-// patience bounds every wait for a server. These tests prove that service comes
-// back; the root module's prove how soon, on a simulated clock.
-const patience = 60 * time.Second
+const patience = harness.Patience
+
+var eventually = harness.Eventually
 
 var (
 	ctx    = context.Background()
@@ -41,16 +42,6 @@ var (
 	// roomy has every algorithm and admits all that a test sends, to count it.
 	roomy = limiter.Policy{limiter.Window(1e9, time.Hour), limiter.Bucket(1, time.Hour, 100_000), limiter.Sliding(10_000, time.Hour)}
 )
-
-func eventually(t *testing.T, what string, holds func() bool) time.Duration {
-	t.Helper()
-	began := time.Now()
-	for !holds() {
-		require.Less(t, time.Since(began), patience, "waiting until %s", what)
-		time.Sleep(2 * time.Millisecond)
-	}
-	return time.Since(began).Round(time.Millisecond)
-}
 
 func build(t *testing.T, pool limiter.Pool, name string, policy limiter.Policy, opts ...limiter.Option) *limiter.Limiter {
 	l, err := limiter.New(pool, name, policy, opts...)

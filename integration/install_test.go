@@ -20,27 +20,11 @@ import (
 	"golang.org/x/mod/module"
 	modzip "golang.org/x/mod/zip"
 
+	"github.com/limiter/limiter/integration/internal/harness"
 	"github.com/limiter/limiter/internal/redistest"
 )
 
 const modulePath = "github.com/limiter/limiter"
-
-func run(t *testing.T, dir string, env []string, command ...string) string {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
-	out, err := cmd.CombinedOutput()
-	require.NoError(t, err, "%v: %s", command, out)
-	return strings.TrimSpace(string(out))
-}
-
-func startProgram(t *testing.T, cmd *exec.Cmd) {
-	require.NoError(t, cmd.Start())
-	t.Cleanup(func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-	})
-}
 
 // publish puts the library's two modules where the go command can fetch them:
 // as v0.0.1 in a module proxy's directory, and in a git repository, with no tag.
@@ -65,7 +49,7 @@ func publish(t *testing.T) (proxy, repository string) {
 	}
 	// In a git worktree, .git is a file. The zip includes it, and it leads to the real repository.
 	require.NoError(t, os.RemoveAll(filepath.Join(repository, ".git")))
-	run(t, repository, nil, "sh", "-ec", "git init -q; git add .; git -c user.name=test -c user.email=test@example.com commit -qm test")
+	harness.Run(t, repository, nil, "sh", "-ec", "git init -q; git add .; git -c user.name=test -c user.email=test@example.com commit -qm test")
 	return proxy, repository
 }
 
@@ -74,13 +58,13 @@ func TestEachExampleRunsInAModuleOfItsOwn(t *testing.T) {
 		t.Skip("builds every example in a new module")
 	}
 	proxy, repository := publish(t)
-	commit := run(t, repository, nil, "git", "rev-parse", "HEAD")
+	commit := harness.Run(t, repository, nil, "git", "rev-parse", "HEAD")
 	readme, err := os.ReadFile("../README.md")
 	require.NoError(t, err)
 	replace := regexp.MustCompile(`(?m)^go mod edit .*`).FindString(string(readme))
 	require.NotEmpty(t, replace)
 	// A module cache of its own keeps these versions out of the real one, which serves it.
-	proxies := "file://" + run(t, ".", nil, "go", "env", "GOMODCACHE") + "/cache/download," + run(t, ".", nil, "go", "env", "GOPROXY")
+	proxies := "file://" + harness.Run(t, ".", nil, "go", "env", "GOMODCACHE") + "/cache/download," + harness.Run(t, ".", nil, "go", "env", "GOPROXY")
 	env := []string{"GOMODCACHE=" + t.TempDir(), "GOFLAGS=-modcacherw -trimpath -ldflags=-w", "GOWORK=off", "GOSUMDB=off", "GOPROXY=" + proxies, "REDIS_URL="}
 
 	for name, way := range map[string]struct {
@@ -102,21 +86,21 @@ func TestEachExampleRunsInAModuleOfItsOwn(t *testing.T) {
 			dir := filepath.Join(repository, "..", path.Base(t.Name())) // beside the clone
 			env := append(env, way.env...)
 			require.NoError(t, os.CopyFS(filepath.Join(dir, "quickstart"), os.DirFS("../examples/quickstart")))
-			run(t, dir, env, "sh", "-ec", "go mod init example.com/mine\n"+way.root+"\ngo mod tidy\ngo test ./quickstart")
+			harness.Run(t, dir, env, "sh", "-ec", "go mod init example.com/mine\n"+way.root+"\ngo mod tidy\ngo test ./quickstart")
 			if way.all {
 				require.NoError(t, os.RemoveAll(filepath.Join(dir, "quickstart")))
 				require.NoError(t, os.CopyFS(dir, os.DirFS("../examples")))
 				// The gateway's dependencies take minutes to fetch and compile. Its own module tests it.
-				run(t, dir, env, "sh", "-ec",
+				harness.Run(t, dir, env, "sh", "-ec",
 					"rm -rf gateway metrics/go.*\ngo get github.com/prometheus/client_golang@v1.23.2\ngo mod tidy\ngo build -o bin/ ./...")
 				tryExamples(t, filepath.Join(dir, "bin"))
 			}
-			assert.NotContains(t, run(t, dir, nil, "cat", "go.mod"), "go-redis", "only those who ask for go-redis get it")
+			assert.NotContains(t, harness.Run(t, dir, nil, "cat", "go.mod"), "go-redis", "only those who ask for go-redis get it")
 
 			dir += "-goredis"
 			require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/goredis")))
-			run(t, dir, env, "sh", "-ec", "go mod init example.com/mine\n"+way.both+"\ngo mod tidy\ngo build")
-			assert.Equal(t, "true 9\nfalse 9\ncode accepted: true", run(t, dir, nil, "./mine", redistest.Start(t).Addr))
+			harness.Run(t, dir, env, "sh", "-ec", "go mod init example.com/mine\n"+way.both+"\ngo mod tidy\ngo build")
+			assert.Equal(t, "true 9\nfalse 9\ncode accepted: true", harness.Run(t, dir, nil, "./mine", redistest.Start(t).Addr))
 		})
 	}
 }
@@ -129,13 +113,13 @@ func tryExamples(t *testing.T, bin string) {
 	assert.Len(t, programs, len(printed)+len(served))
 
 	for name, want := range printed {
-		assert.Contains(t, run(t, bin, []string{"REDIS_URL="}, "./"+name), want)
+		assert.Contains(t, harness.Run(t, bin, []string{"REDIS_URL="}, "./"+name), want)
 	}
 	for name, request := range served {
 		addr := "127.0.0.1:" + redistest.FreePort(t)
 		cmd := exec.Command(filepath.Join(bin, name), "-addr", addr)
 		cmd.Env = []string{}
-		startProgram(t, cmd)
+		harness.Start(t, cmd)
 		method, route, _ := strings.Cut(request, " ")
 		req, err := http.NewRequestWithContext(t.Context(), method, "http://"+addr+route, nil)
 		require.NoError(t, err)

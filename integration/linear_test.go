@@ -21,6 +21,7 @@ type answer struct {
 }
 
 func TestAllowsAndRefundsAreLinearizable(t *testing.T) {
+	t.Parallel()
 	const limit, clients = 12, 8
 	counter := porcupine.Model{
 		Init: func() any { return 0 },

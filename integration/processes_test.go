@@ -50,6 +50,7 @@ func work(url string) {
 }
 
 func TestProcessesShareAQuotaThoughOneIsKilled(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	var admitted, killed atomic.Int64
 	var workers sync.WaitGroup

@@ -42,6 +42,7 @@ func expired(t *testing.T, good tls.Certificate) tls.Certificate {
 }
 
 func TestABadClientCertificateNeverOpens(t *testing.T) {
+	t.Parallel()
 	start, secure := mutualTLS(t)
 	_, stranger := mutualTLS(t)
 	for _, password := range []string{"", "secret"} { // AUTH moves the first write into the dial
@@ -65,11 +66,13 @@ func TestABadClientCertificateNeverOpens(t *testing.T) {
 }
 
 func TestAMissingPasswordNeverOpens(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t, "--requirepass", "secret")
 	withEachClient(t, func(t *testing.T, c client) { checkClosed(t, c.single(t, settings{}, server.Addr).pool, "password") })
 }
 
 func TestADeniedCommandIsAnErrorThatChargesAtMostOnceAndLeavesNoKeyForGood(t *testing.T) {
+	t.Parallel()
 	for _, denied := range []string{"-rpush", "-pexpire"} {
 		server := redistest.Start(t)
 		server.Do("ACL", "SETUSER", "APP_READONLY", "on", ">secret", "~*", "+@all", denied)
@@ -87,6 +90,7 @@ func TestADeniedCommandIsAnErrorThatChargesAtMostOnceAndLeavesNoKeyForGood(t *te
 }
 
 func TestOneLimitersDeniedPrefixDoesNotFailTheOthers(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	server.Do("ACL", "SETUSER", "app", "on", ">secret", "~rl:*", "+@all")
 	withEachClient(t, func(t *testing.T, c client) {

@@ -1,4 +1,4 @@
-package integration
+package browser
 
 import (
 	"cmp"
@@ -12,6 +12,8 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/limiter/limiter/integration/internal/harness"
 )
 
 var screenshots = flag.String("screenshots", "", "a directory for pictures of the login page")
@@ -32,7 +34,7 @@ func startBrowser(t *testing.T) browserTab {
 	opts := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(binary), chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
-	limited, cancel := context.WithTimeout(ctx, 5*patience)
+	limited, cancel := context.WithTimeout(context.Background(), 5*harness.Patience)
 	t.Cleanup(cancel)
 	process, cancel := chromedp.NewExecAllocator(limited, opts...)
 	t.Cleanup(cancel)
@@ -72,6 +74,6 @@ func (b browserTab) visit(name string, steps ...chromedp.Action[chromedp.Void]) 
 // press is visit by the keyboard alone, starting from the element that the page focuses.
 func (b browserTab) press(name, keys string) string {
 	b.t.Helper()
-	eventually(b.t, "the page focuses an element", func() bool { return b.eval("document.activeElement.id") != "" })
+	harness.Eventually(b.t, "the page focuses an element", func() bool { return b.eval("document.activeElement.id") != "" })
 	return b.visit(name, chromedp.KeyEvent(keys))
 }

@@ -1,4 +1,4 @@
-package integration
+package browser
 
 import (
 	"net/http"
@@ -11,6 +11,8 @@ import (
 	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/limiter/limiter/integration/internal/harness"
 )
 
 func TestAStrangerCannotLockTheOwnerOut(t *testing.T) {
@@ -31,7 +33,7 @@ func TestAStrangerCannotLockTheOwnerOut(t *testing.T) {
 	for range 4 {
 		clock.Advance(time.Hour)
 		stranger.press("stranger-sent", number+kb.Enter)
-		guess := mistype(site.nextCode())
+		guess := harness.Mistype(site.nextCode())
 		for range 5 {
 			require.Contains(t, stranger.press("stranger-wrong", guess+kb.Enter), "Wrong code")
 		}
@@ -57,10 +59,10 @@ func TestSigningInThroughThePage(t *testing.T) {
 	const countdown = "document.querySelector('#resend:disabled').textContent"
 	first := tab.eval(countdown)
 	assert.Regexp(t, `Send again in \d+ s`, first)
-	eventually(t, "the countdown moves", func() bool { return tab.eval(countdown) != first })
+	harness.Eventually(t, "the countdown moves", func() bool { return tab.eval(countdown) != first })
 
 	code := site.nextCode()
-	assert.Contains(t, tab.visit("wrong", chromedp.SendKeys("#code", mistype(code)), chromedp.Click("#verify")), "Attempts left: 4")
+	assert.Contains(t, tab.visit("wrong", chromedp.SendKeys("#code", harness.Mistype(code)), chromedp.Click("#verify")), "Attempts left: 4")
 	assert.NotContains(t, tab.visit("reloaded", chromedp.Reload()), "Wrong code", "reloading spends no attempt")
 	assert.Contains(t, tab.visit("right", chromedp.SendKeys("#code", code[:3]+" "+code[3:]), chromedp.DoubleClick("#verify")), "signed in as +8613512345678")
 	assert.Empty(t, tab.eval("document.cookie"), "scripts cannot read the cookies")
@@ -106,12 +108,12 @@ func TestRecoveringFromMistakesOnThePage(t *testing.T) {
 	assert.Equal(t, "Sending…", other.eval(clickSend))
 	<-hanging
 	require.NoError(t, chromedp.Do(other.ctx, chromedp.Stop()))
-	eventually(t, "the button is restored", func() bool { return other.eval("send.textContent") == "Send code" })
+	harness.Eventually(t, "the button is restored", func() bool { return other.eval("send.textContent") == "Send code" })
 	early := other.visit("too-early", chromedp.Click("#send"))
 	assert.Contains(t, early, "too early")
 	assert.Len(t, regexp.MustCompile(`\d+ (s|min)\b`).FindAllString(early, -1), 1, "one wait")
 	other.eval("Date.now = () => new Date().getTime() + 60000")
-	eventually(t, "the wait ends", func() bool { return other.eval("resend.disabled") == "false" })
+	harness.Eventually(t, "the wait ends", func() bool { return other.eval("resend.disabled") == "false" })
 	assert.NotContains(t, other.eval("document.body.innerText"), "too early")
 
 	// Each tab verifies its own number.

@@ -1,4 +1,4 @@
-package integration
+package browser
 
 import (
 	"bufio"
@@ -18,6 +18,7 @@ import (
 	"github.com/gomodule/redigo/redis"
 	"github.com/stretchr/testify/require"
 
+	"github.com/limiter/limiter/integration/internal/harness"
 	"github.com/limiter/limiter/internal/redistest"
 )
 
@@ -33,12 +34,12 @@ func startLogin(t *testing.T, env []string, flags ...string) *loginSite {
 		t.Skip("starts a browser")
 	}
 	binary := filepath.Join(t.TempDir(), "login")
-	run(t, "..", nil, "go", "build", "-o", binary, "./examples/login")
+	harness.Run(t, "../..", nil, "go", "build", "-o", binary, "./examples/login")
 	cmd := exec.Command(binary, append(flags, "-addr", "127.0.0.1:0")...)
 	cmd.Env, cmd.Stderr = append([]string{}, env...), t.Output()
 	out, err := cmd.StdoutPipe()
 	require.NoError(t, err)
-	startProgram(t, cmd)
+	harness.Start(t, cmd)
 	s := &loginSite{t: t, terminal: bufio.NewScanner(out)}
 	s.url = s.read(`http://\S+`)
 	return s
@@ -130,7 +131,7 @@ func encodeReply(reply any) string {
 
 // recordCommands starts MONITOR, and returns a function that gives all that it has shown.
 func recordCommands(t *testing.T, server *redistest.Server) func() string {
-	conn, err := redis.Dial("tcp", server.Addr, redis.DialReadTimeout(patience))
+	conn, err := redis.Dial("tcp", server.Addr, redis.DialReadTimeout(harness.Patience))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	_, err = conn.Do("MONITOR")
