@@ -62,9 +62,9 @@ func WithPrefix(prefix string) Option {
 	}
 }
 
-// WithTimeout bounds each call to Redis, dialling and queueing included,
-// whatever timeouts the pool has. The default is 2 seconds. A call that times
-// out gets [ErrUnavailable].
+// WithTimeout bounds the time that a call waits for Redis, whatever timeouts the
+// pool has. That includes dialling, queueing and all its round trips. The default
+// is 2 seconds. A call that times out gets [ErrUnavailable].
 func WithTimeout(d time.Duration) Option {
 	return func(o *options) error {
 		o.timeout = d
@@ -149,10 +149,10 @@ func WithFallback(replicas int) Option {
 // refusal is kept for a second at most, by this host's clock, and never beyond
 // its RetryAfter, which counts down.
 //
-// Any change made through the limiter clears the subject's entry. A change made by
-// another limiter or process can go unseen for that second. Peek, [Codes], and an
-// [AllowAll] of several requests always ask Redis. A Degraded refusal, or one for
-// a [Concurrent] slot, is never kept. The cache is off by default.
+// Any change made through the limiter clears the subject's entry, except the renewal
+// of a slot. A change made by another limiter or process can go unseen for that second.
+// Peek, [Codes], and an [AllowAll] of several requests always ask Redis. A Degraded
+// refusal, or one for a [Concurrent] slot, is never kept. The cache is off by default.
 func WithRefusalCache(size int) Option {
 	return func(o *options) error {
 		o.cacheSize = size
