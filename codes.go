@@ -88,6 +88,7 @@ func newLimitSet(base *engine.Limiter, namespace string, cfg CodesConfig) limitS
 	limiterFor := func(policy Policy, counters string, pay store.Action) *engine.Limiter {
 		return base.ForCodes(policy.forEngine(keyspace{base.Scope, namespace + counters}), pay)
 	}
+	// The pause follows a refund. Results call it "refund", and the storage format "hold.".
 	pause := Cooldown(refundPause).Named("refund")
 	pause.quiet = true
 	return limitSet{

@@ -16,9 +16,9 @@ func Daily(n int, loc *time.Location) Limit { return calendarLimit(daily, n, loc
 func Monthly(n int, loc *time.Location) Limit { return calendarLimit(monthly, n, loc) }
 
 func calendarLimit(k kind, n int, loc *time.Location) Limit {
-	l := Limit{kind: k, n: int64(n), zone: loc}.unless(bounds.CheckAmount("n", n, bounds.MaxAmount))
+	l := Limit{kind: k, n: int64(n), zone: loc}.checked(bounds.CheckAmount("n", n, bounds.MaxAmount))
 	if loc == nil {
-		return l.unless(errors.New("the time zone is nil"))
+		return l.checked(errors.New("the time zone is nil"))
 	}
 	return l
 }

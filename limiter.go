@@ -161,7 +161,7 @@ func WaitAll(ctx context.Context, reqs ...Request) (res Result, err error) {
 	return res, err
 }
 
-// A decider is one of the engine's decisions.
+// A decider is [engine.Allow], [engine.Peek] or [engine.Wait].
 type decider func(context.Context, []engine.Request, *engine.Decision) error
 
 // decide makes a decision: it validates the requests, asks the engine, fills in
@@ -170,13 +170,13 @@ type decider func(context.Context, []engine.Request, *engine.Decision) error
 // Every caller keeps its stack while it waits for Redis. So the Result goes by
 // pointer, and the functions that are on that stack are small.
 func decide(ctx context.Context, op string, ask decider, res *Result, reqs ...Request) error {
-	c := newCall(op)
+	c := newDecisionCall(op)
 	err := c.validateDecision(ctx, reqs)
 	if err == nil {
 		err = ask(ctx, c.requests, &c.decision)
 	}
 	c.fillIn(res)
-	c.endDecision(ctx, res, err)
+	c.finish(ctx, res, err)
 	return err
 }
 
@@ -202,8 +202,10 @@ func (l *Limiter) Reset(ctx context.Context, subject string) error {
 // One of the rules must give a [Blocklist] for the subject, or the error is [ErrInvalid].
 func (l *Limiter) Block(ctx context.Context, subject string, d time.Duration) error {
 	block := func(ctx context.Context, r engine.Request) error {
-		if err := bounds.CheckDuration("a block", d); err != nil && d != 0 {
-			return fmt.Errorf("%w: %w", ErrInvalid, err)
+		if d != 0 {
+			if err := bounds.CheckDuration("a block", d); err != nil {
+				return fmt.Errorf("%w: %w", ErrInvalid, err)
+			}
 		}
 		return engine.Block(ctx, r, store.Span(d))
 	}
@@ -216,13 +218,12 @@ func (l *Limiter) Unblock(ctx context.Context, subject string) error {
 	return update(ctx, "unblock", engine.Unblock, l.For(subject))
 }
 
-// An updater is one of the engine's updates.
+// An updater is one of the engine's updates, such as [engine.Charge].
 type updater func(context.Context, engine.Request) error
 
 // update makes an update: it validates the request, calls the engine, and tells the observer.
 func update(ctx context.Context, op string, apply updater, r Request) error {
 	c := newCall(op)
-	defer c.recycle()
 	err := c.validate(ctx, []Request{r}, positiveOrZeroCost)
 	if err == nil {
 		err = apply(ctx, c.requests[0])

@@ -57,6 +57,7 @@ func allow(t *testing.T, sms *limiter.Limiter, phone string) limiter.Result {
 	return res
 }
 
+// leftToday reads the first rule of the policy, which is the daily one.
 func leftToday(res limiter.Result) int { return res.Rules[0].Remaining }
 
 func TestOneAMinute(t *testing.T) {
@@ -114,6 +115,34 @@ func TestAMessageThatWasNotSentIsRefunded(t *testing.T) {
 	res := allow(t, sms, alice)
 	assert.True(t, res.Allowed, "the cooldown is undone too")
 	assert.Equal(t, 9, leftToday(res))
+}
+
+func TestALimitForTheIPAddressJoinsInOneDecision(t *testing.T) {
+	_, pool := startRedis(t)
+	sms := newSMSLimiter(t, pool)
+	byIP, err := limiter.New(pool, "ip", limiter.Policy{limiter.Window(1, time.Hour)})
+	require.NoError(t, err)
+
+	res, err := limiter.AllowAll(t.Context(), sms.For(alice), byIP.For("203.0.113.7"))
+	require.NoError(t, err)
+	assert.True(t, res.Allowed)
+
+	res, err = limiter.AllowAll(t.Context(), sms.For(bob), byIP.For("203.0.113.7"))
+	require.NoError(t, err)
+	assert.False(t, res.Allowed)
+	assert.Equal(t, "ip", res.Limiter)
+	assert.Equal(t, 10, leftToday(res), "bob was not charged")
+}
+
+func TestALongMessageIsSettledAtItsRealCost(t *testing.T) {
+	_, pool := startRedis(t)
+	sms := newSMSLimiter(t, pool)
+	sent := allow(t, sms, alice)
+	require.NoError(t, sent.Settle(t.Context(), sms.For(alice).Cost(3))) // the provider sent it in three parts
+
+	res, err := sms.Peek(t.Context(), alice)
+	require.NoError(t, err)
+	assert.Equal(t, 7, leftToday(res))
 }
 
 func TestOfManyCallersAtOnceExactlyOneIsAdmitted(t *testing.T) {

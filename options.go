@@ -65,6 +65,9 @@ func WithPrefix(prefix string) Option {
 // WithTimeout bounds the time that a call waits for Redis, whatever timeouts the
 // pool has. That includes dialling, queueing and all its round trips. The default
 // is 2 seconds. A call that times out gets [ErrUnavailable].
+//
+// Each attempt of [WaitAll] has a timeout of its own. An [AllowAll] that goes on
+// after one shard's outage gets a quarter more time for the other shards.
 func WithTimeout(d time.Duration) Option {
 	return func(o *options) error {
 		o.timeout = d

@@ -24,35 +24,42 @@ func (l *Limiter) For(subject string) Request { return Request{l, subject, 1} }
 // Cost returns a copy of the request that costs n.
 func (r Request) Cost(n int) Request { return Request{r.limiter, r.subject, n} }
 
-// A call is one operation, from its validation to its observers.
+// A call is one operation: its valid requests, and what it tells its observers.
 type call struct {
-	report
 	requests []engine.Request
-	decision engine.Decision // unused in an update
+	report   report
 }
 
-// spareCalls keeps the buffers of a call for the next one.
-var spareCalls = sync.Pool{New: func() any { return new(call) }}
-
 // newCall returns a call whose Event.Op is op.
-func newCall(op string) *call {
-	c := spareCalls.Get().(*call)
-	c.op = op
+func newCall(op string) *call { return &call{report: report{op: op}} }
+
+// A decisionCall is a call, and the engine's decision on it.
+type decisionCall struct {
+	call
+	decision engine.Decision
+}
+
+// spareCalls keeps the buffers of a decision for the next one.
+var spareCalls = sync.Pool{New: func() any { return new(decisionCall) }}
+
+func newDecisionCall(op string) *decisionCall {
+	c := spareCalls.Get().(*decisionCall)
+	c.report.op = op
 	return c
 }
 
-// endDecision tells the observers, and recycles the call. For a degraded result they get its cause.
-func (c *call) endDecision(ctx context.Context, res *Result, err error) {
+// finish tells the observers, and recycles the call. For a degraded result they get its cause.
+func (c *decisionCall) finish(ctx context.Context, res *Result, err error) {
 	c.report.send(ctx, res, cmp.Or(err, c.decision.Outage))
 	c.recycle()
 }
 
-func (c *call) recycle() {
-	clear(c.observers)
+func (c *decisionCall) recycle() {
 	clear(c.requests)
-	c.report = report{observers: c.observers[:0]}
 	c.requests = c.requests[:0]
-	c.decision.Reset()
+	clear(c.report.observers)
+	c.report = report{observers: c.report.observers[:0]}
+	c.decision.Clear()
 	spareCalls.Put(c)
 }
 
@@ -70,19 +77,21 @@ func positiveOrZeroCost(cost int) error {
 
 // validate normalises up to 16 requests, and adds them to the call. It goes on
 // after an error, so that every observer is told of it.
-func (c *call) validate(ctx context.Context, reqs []Request, checkCost costCheck) (first error) {
+func (c *call) validate(ctx context.Context, reqs []Request, checkCost costCheck) error {
 	if ctx == nil {
 		return errNilContext
 	}
 	if len(reqs) > bounds.MaxRequests {
 		return errRequestCount(len(reqs))
 	}
+	var firstErr error
 	for _, r := range reqs {
-		if err := c.addRequest(r, checkCost); first == nil {
-			first = err
+		err := c.addRequest(r, checkCost)
+		if firstErr == nil {
+			firstErr = err
 		}
 	}
-	return first
+	return firstErr
 }
 
 // validateDecision is validate for 1 to 16 requests, whose costs are above zero.

@@ -24,9 +24,10 @@ type Result struct {
 	// admits, and has no Status and no Rules.
 	Degraded bool
 
-	// firstRequest is the first request's own deciding rule, as 1 + its index in
-	// Rules. It is -1 if that request has none, and 0 if it is Status.
-	firstRequest int16
+	// laterDecides says that the deciding rule is not one of the first request's.
+	// Then ofFirst is the index in Rules of that request's own, or none.
+	laterDecides bool
+	ofFirst      int16
 	admission    *admission // for Refund, Settle and Hold
 }
 
@@ -48,17 +49,17 @@ type Status struct {
 func init() {
 	hooks.FirstRequest = func(result any) any {
 		switch r := result.(Result); {
-		case r.firstRequest == 0:
+		case !r.laterDecides:
 			return r.Status
-		case r.firstRequest > 0 && int(r.firstRequest) <= len(r.Rules):
-			return r.Rules[r.firstRequest-1]
+		case r.ofFirst != none && int(r.ofFirst) < len(r.Rules):
+			return r.Rules[r.ofFirst]
 		}
 		return Status{}
 	}
 }
 
 // fillIn makes res the result of the call's decision.
-func (c *call) fillIn(res *Result) {
+func (c *decisionCall) fillIn(res *Result) {
 	if c.decision.Charged {
 		res.admission = c.newAdmission()
 	}
@@ -99,12 +100,8 @@ func (r *Result) describe(d *engine.Decision) {
 	if deciding != none {
 		r.Status = rules[deciding]
 	}
-	switch decidingOfFirst {
-	case deciding:
-	case none:
-		r.firstRequest = none
-	default:
-		r.firstRequest = int16(1 + decidingOfFirst)
+	if deciding != decidingOfFirst {
+		r.laterDecides, r.ofFirst = true, int16(decidingOfFirst)
 	}
 }
 
@@ -145,10 +142,10 @@ type admission struct {
 	oneRule   [1]Status // room for the usual Result.Rules, so that it needs no other allocation
 }
 
-func (c *call) newAdmission() *admission {
+func (c *decisionCall) newAdmission() *admission {
 	a := new(admission)
 	a.Init(c.requests, &c.decision)
-	a.observers = append(a.observers, c.observers...)
+	a.observers = append(a.observers, c.report.observers...)
 	return a
 }
 
@@ -179,11 +176,11 @@ func (r Result) Refund(ctx context.Context) error {
 }
 
 // refund makes one of the engine's refunds. A repeat tells no observer.
-func (a *admission) refund(ctx context.Context, giveBack func(context.Context) (first bool, err error)) error {
+func (a *admission) refund(ctx context.Context, giveBack func(context.Context) (acted bool, err error)) error {
 	ctx = context.WithoutCancel(ctx)
 	report := startReport("refund", a.observers)
-	first, err := giveBack(ctx)
-	if first {
+	acted, err := giveBack(ctx)
+	if acted {
 		report.send(ctx, &Result{}, err)
 	}
 	return err
@@ -212,13 +209,12 @@ func (r Result) Settle(ctx context.Context, actual ...Request) error {
 	}
 	ctx = context.WithoutCancel(ctx)
 	c := newCall("settle")
-	defer c.recycle()
-	var first bool
+	var acted bool
 	err := c.validate(ctx, actual, positiveOrZeroCost)
 	if err == nil {
-		first, err = r.admission.Settle(ctx, c.requests)
+		acted, err = r.admission.Settle(ctx, c.requests)
 	}
-	if first || err != nil {
+	if acted || err != nil {
 		c.report.send(ctx, &Result{}, err)
 	}
 	return err

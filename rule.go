@@ -89,7 +89,7 @@ func (l Limit) Limit(context.Context, string, time.Time) (Limit, error) { return
 // and "_.-". The name is not part of the key, and need not be unique.
 func (l Limit) Named(name string) Limit {
 	if !bounds.IsName(name) {
-		return l.unless(fmt.Errorf("a rule's name must be %s", bounds.NameSyntax))
+		return l.checked(fmt.Errorf("a rule's name must be %s", bounds.NameSyntax))
 	}
 	l.name = name
 	return l
@@ -104,8 +104,8 @@ func (l Limit) Shadow() Limit {
 	return l
 }
 
-// unless returns l marked with the first error found in it.
-func (l Limit) unless(errs ...error) Limit {
+// checked returns l with the first of the errors that is not nil, unless l has one already.
+func (l Limit) checked(errs ...error) Limit {
 	for _, err := range errs {
 		if l.err == nil {
 			l.err = err
@@ -136,7 +136,7 @@ func (l *Limit) repeats(other *Limit) bool {
 	switch {
 	case l.kind != other.kind || l.shadow != other.shadow || l.kind == unlimited:
 		return false
-	case l.kind == concurrent: // a lease is no span
+	case l.kind == concurrent: // its counter does not depend on the lease
 		return true
 	case l.followsCalendar():
 		return sameZone(l.zone, other.zone)

@@ -27,7 +27,7 @@ type Target struct {
 // A targetCall is one call of a Codes method. Its requests are the caller's extra
 // ones, and then those for the recipient's own limits.
 type targetCall struct {
-	*call
+	*decisionCall
 	codes  *Codes
 	target otp.Target
 	stored string    // the recipient as it is in keys
@@ -50,14 +50,14 @@ func (c *Codes) usable() error {
 
 // begin normalises the recipient, and picks its set of limits.
 func (c *Codes) begin(op string, t Target) *targetCall {
-	call := &targetCall{call: newCall(op), codes: c, limits: &c.everyone}
-	call.began = time.Now()
+	call := &targetCall{decisionCall: newDecisionCall(op), codes: c, limits: &c.everyone}
+	call.report.began = time.Now()
 	to, err := c.base.clean(t.To)
 	call.err = err
 	call.target = otp.Target{Scope: c.base.engine.Scope, To: to, Purpose: t.Purpose, Session: t.Session}
 	call.stored = c.base.stored(to)
 	call.fixed = c.fixed(to)
-	if c.token != nil && c.keys.Trusts(*c.token, c.base.engine.Name, to, call.began) {
+	if c.token != nil && c.keys.Trusts(*c.token, c.base.engine.Name, to, call.report.began) {
 		call.limits = &c.trusted
 	}
 	return call
@@ -125,7 +125,7 @@ func (c *targetCall) end(ctx context.Context, verdict error) error {
 
 // ownReport returns the report to the observer of the Codes.
 func (c *targetCall) ownReport() report {
-	own := report{op: c.op, began: c.began}
+	own := report{op: c.report.op, began: c.report.began}
 	own.add(c.codes.base, c.target.To)
 	return own
 }

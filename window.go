@@ -15,12 +15,12 @@ import (
 // windows it can admit nearly 2n in one span of per; [Sliding] cannot.
 func Window(n int, per time.Duration) Limit {
 	return Limit{kind: window, n: int64(n), span: store.Span(per)}.
-		unless(bounds.CheckAmount("n", n, bounds.MaxAmount), bounds.CheckDuration("per", per))
+		checked(bounds.CheckAmount("n", n, bounds.MaxAmount), bounds.CheckDuration("per", per))
 }
 
 // Cooldown admits one call, whatever its cost, and then none for d.
 func Cooldown(d time.Duration) Limit {
-	return Limit{kind: cooldown, n: 1, span: store.Span(d)}.unless(bounds.CheckDuration("d", d))
+	return Limit{kind: cooldown, n: 1, span: store.Span(d)}.checked(bounds.CheckDuration("d", d))
 }
 
 // Backoff is a cooldown that grows. After the k-th admission it refuses for the
@@ -31,14 +31,14 @@ func Cooldown(d time.Duration) Limit {
 // step. The refund of the latest admission also undoes its wait. Its [Status] has
 // a Limit of 1, and forget as the Period. Its counter is named by forget alone.
 func Backoff(forget time.Duration, waits ...time.Duration) Limit {
-	l := Limit{kind: backoff, n: 1, span: store.Span(forget)}.unless(bounds.CheckDuration("forget", forget))
+	l := Limit{kind: backoff, n: 1, span: store.Span(forget)}.checked(bounds.CheckDuration("forget", forget))
 	if len(waits) == 0 || len(waits) > bounds.MaxWaits {
-		return l.unless(fmt.Errorf("there must be 1 to %d waits, not %d", bounds.MaxWaits, len(waits)))
+		return l.checked(fmt.Errorf("there must be 1 to %d waits, not %d", bounds.MaxWaits, len(waits)))
 	}
 	for i, wait := range waits {
 		l.waits = l.waits.Append(store.Span(wait))
 		if wait != 0 {
-			l = l.unless(bounds.CheckDuration(fmt.Sprintf("wait %d, unless it is 0,", i+1), wait))
+			l = l.checked(bounds.CheckDuration(fmt.Sprintf("wait %d, unless it is 0,", i+1), wait))
 		}
 	}
 	return l
@@ -48,7 +48,7 @@ func Backoff(forget time.Duration, waits ...time.Duration) Limit {
 // any span of per. It is exact, because it stores the time of every unit.
 func Sliding(n int, per time.Duration) Limit {
 	return Limit{kind: sliding, n: int64(n), span: store.Span(per)}.
-		unless(bounds.CheckAmount("n", n, bounds.MaxLogged), bounds.CheckDuration("per", per))
+		checked(bounds.CheckAmount("n", n, bounds.MaxLogged), bounds.CheckDuration("per", per))
 }
 
 // Bucket is a token bucket. It holds burst units, starts full, and refills evenly
@@ -60,7 +60,7 @@ func Sliding(n int, per time.Duration) Limit {
 // lowest of their rates.
 func Bucket(n int, per time.Duration, burst int) Limit {
 	l := Limit{kind: bucket, n: int64(burst), rate: int64(n), span: store.Span(per)}.
-		unless(bounds.CheckAmount("n", n, bounds.MaxAmount), bounds.CheckDuration("per", per), bounds.CheckAmount("burst", burst, bounds.MaxAmount))
+		checked(bounds.CheckAmount("n", n, bounds.MaxAmount), bounds.CheckDuration("per", per), bounds.CheckAmount("burst", burst, bounds.MaxAmount))
 	switch {
 	case l.err != nil:
 	case productLess(l.n, l.span, l.rate, 1):
@@ -92,13 +92,13 @@ var lastEdge = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)
 // rule is given: Between(n, now, now.Add(time.Hour)) is a new, empty counter at
 // every call, and limits nothing. Round to fixed times, as [time.Time.Truncate] does.
 func Between(n int, start, end time.Time) Limit {
-	l := Limit{kind: between, n: int64(n), start: start.UnixMilli()}.unless(bounds.CheckAmount("n", n, bounds.MaxAmount))
+	l := Limit{kind: between, n: int64(n), start: start.UnixMilli()}.checked(bounds.CheckAmount("n", n, bounds.MaxAmount))
 	l.span = end.Add(time.Millisecond-1).UnixMilli() - l.start
 	switch {
 	case start.Unix() < 0 || end.After(lastEdge):
-		return l.unless(errors.New("start and end must lie in the years 1970 to 2199"))
+		return l.checked(errors.New("start and end must lie in the years 1970 to 2199"))
 	case end.Round(0).Sub(start) < time.Millisecond:
-		return l.unless(errors.New("end must be at least 1ms after start"))
+		return l.checked(errors.New("end must be at least 1ms after start"))
 	}
 	return l
 }
@@ -115,7 +115,7 @@ func Between(n int, start, end time.Time) Limit {
 // does not depend on lease, which is the Period of its [Status].
 func Concurrent(n int, lease time.Duration) Limit {
 	return Limit{kind: concurrent, n: int64(n), span: store.Span(lease)}.
-		unless(bounds.CheckAmount("n", n, bounds.MaxLogged), bounds.CheckDuration("lease", lease))
+		checked(bounds.CheckAmount("n", n, bounds.MaxLogged), bounds.CheckDuration("lease", lease))
 }
 
 // Blocklist refuses a subject while [Limiter.Block] has blocked it. It is never

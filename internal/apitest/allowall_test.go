@@ -254,3 +254,36 @@ func TestARulesPanicOnAnotherShardReachesTheCaller(t *testing.T) {
 	panicsAfter(3, func() { _, _ = AllowAll(ctx, reqs...) }) // alice refuses, and bob is peeked at
 	panicsAfter(2, func() { _ = res.Settle(ctx, reqs[0].Cost(2), reqs[1].Cost(2)) })
 }
+
+func TestARulesPanicRollsBackTheEarlierShards(t *testing.T) {
+	pool := withoutShard(startEmbedded(t, noon).Pool(), "lost")
+	asked := 0
+	sound := build(t, pool, "sound", Policy{Window(5, hour), Concurrent(1, hour)}, WithFallback(1))
+	faulty := build(t, pool, "faulty", Policy{ruleOf(func(string, time.Time) Limit {
+		asked++
+		if asked > 1 {
+			panic("a bug in the rule")
+		}
+		return Window(5, hour)
+	})}, WithFallback(1))
+	assert.Panics(t, func() { _, _ = AllowAll(ctx, sound.For("alice"), faulty.For("lost")) })
+	assert.Equal(t, []int{5, 1}, left(t, sound, "alice"))
+}
+
+func TestAcrossShardsTheRulesStayInTheOrderOfTheRequests(t *testing.T) {
+	pool := Sharded(startEmbedded(t, noon).Pool())
+	first, sameShard := build(t, pool, "a", Policy{Window(1, hour)}), build(t, pool, "a", Policy{Window(3, day)})
+	var limits []int
+	for _, status := range admit(t, first.For("x"), build(t, pool, "b", Policy{Window(2, hour)}).For("x"), sameShard.For("x")).Rules {
+		limits = append(limits, status.Limit)
+	}
+	assert.Equal(t, []int{1, 2, 3}, limits)
+}
+
+func TestARefusalByAShardThatAnsweredIsNotDegradedByOneThatFailedOpen(t *testing.T) {
+	l := build(t, withoutShard(startEmbedded(t, noon).Pool(), "lost"), "test", Policy{Cooldown(hour)}, WithFailOpen())
+	admit(t, l.For("alice"))
+	res := askAll(t, forEach(l, "lost", "alice")...)
+	assert.False(t, res.Degraded)
+	assert.Equal(t, hour, res.RetryAfter)
+}

@@ -135,3 +135,13 @@ func TestReleasingAHoldClearsTheCacheAndRenewingDoesNot(t *testing.T) {
 		assert.Equal(t, 5, allow(t, l, "alice").Rules[0].Remaining)
 	})
 }
+
+func TestARefusalThatAlsoNeedsASlotIsNotCached(t *testing.T) {
+	pool, _ := memoryAt(noon)
+	policy := Policy{Concurrent(1, day), Cooldown(hour)}
+	release := admit(t, build(t, pool, "test", policy).For("alice")).Hold(ctx)
+	cached := build(t, pool, "test", policy, WithRefusalCache(8))
+	require.Equal(t, day, allow(t, cached, "alice").RetryAfter)
+	release()
+	assert.Equal(t, hour, allow(t, cached, "alice").RetryAfter)
+}

@@ -2,6 +2,8 @@ package apitest
 
 import (
 	"context"
+	"errors"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -12,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	. "github.com/limiter/limiter"
+	"github.com/limiter/limiter/memory"
 )
 
 // An outageSwitch turns Redis off and on inside a bubble.
@@ -318,4 +321,47 @@ func TestCodesNeverFallBack(t *testing.T) {
 		assert.ErrorIs(t, c.Check(ctx, login, "123456", ip.For("home")), ErrUnavailable)
 		assert.Equal(t, []int{2}, left(t, ip, "home"))
 	}
+}
+
+func TestOnlyTheExcessForAShardThatIsDownGoesToTheShare(t *testing.T) {
+	var outage atomic.Value
+	outage.Store("nobody")
+	proxy := Sharded(&tap{Pool: startEmbedded(t, noon).Pool(), around: func(args []any, run func() (any, error)) (any, error) {
+		if touches(args, outage.Load().(string)) {
+			return nil, redis.Error("ERR Connection refused")
+		}
+		return run()
+	}})
+	l := build(t, proxy, "test", Policy{Window(100, hour)}, WithFallback(2))
+	reqs := forEach(l, "alice", "bob")
+	res := admit(t, reqs...)
+	outage.Store("bob")
+	require.ErrorIs(t, res.Settle(ctx, reqs[0].Cost(11), reqs[1].Cost(11)), ErrUnavailable)
+	assert.Equal(t, []int{89}, left(t, l, "alice"))
+	assert.Equal(t, []int{40}, left(t, l, "bob"), "on the share")
+	outage.Store("alice")
+	assert.Equal(t, []int{50}, left(t, l, "alice"), "on the share")
+}
+
+func TestALimiterThatFailsOpenHasNoShareToUnblock(t *testing.T) {
+	l := build(t, memory.NewPool(), "test", Policy{Blocklist()}, WithFailOpen())
+	require.NoError(t, l.Block(ctx, "alice", hour))
+	require.NoError(t, l.Unblock(ctx, "alice"))
+	admit(t, l.For("alice"))
+}
+
+func TestAResetWhoseRuleFailsAsksOnceAndClearsNothing(t *testing.T) {
+	var failures int
+	errPlan := errors.New("no such plan")
+	l := build(t, deadPool(), "test", Policy{RuleFunc(func(context.Context, string, time.Time) (Limit, error) {
+		if failures > 0 {
+			failures--
+			return Limit{}, errPlan
+		}
+		return Cooldown(hour), nil
+	})}, WithFallback(1))
+	admit(t, l.For("alice"))
+	failures = 1
+	require.ErrorIs(t, l.Reset(ctx, "alice"), errPlan)
+	assert.False(t, allow(t, l, "alice").Allowed)
 }

@@ -164,3 +164,29 @@ func TestASettlementClearsTheRefusalCache(t *testing.T) {
 	require.NoError(t, res.Settle(ctx, l.For("alice").Cost(5)))
 	assert.True(t, allow(t, l, "alice").Allowed)
 }
+
+func TestEitherOfTwoLimitersOnOneCounterSettlesItOnce(t *testing.T) {
+	onMemoryAndRedis(t, func(t *testing.T, pool Pool, _ func(time.Duration)) {
+		wide, narrow := build(t, pool, "test", Policy{Window(100, hour)}), build(t, pool, "test", Policy{Window(50, hour)})
+		for i, settling := range [][]*Limiter{{wide}, {narrow}, {wide, narrow}} {
+			subject := strconv.Itoa(i)
+			admit(t, wide.For(subject).Cost(20))
+			res := admit(t, wide.For(subject).Cost(10), narrow.For(subject).Cost(10))
+			var actual []Request
+			for _, l := range settling {
+				actual = append(actual, l.For(subject).Cost(4))
+			}
+			require.NoError(t, res.Settle(ctx, actual...))
+			assert.Equal(t, []int{76}, left(t, wide, subject))
+		}
+	})
+}
+
+func TestTheRefundOfACodeIsObservedOnceByEachLimiter(t *testing.T) {
+	var heard []string
+	observe := WithObserver(func(_ context.Context, e Event) { heard = append(heard, e.Limiter+" "+e.Op+" "+e.Subject) })
+	pool := memory.NewPool()
+	code := issue(t, buildCodes(t, pool, CodesConfig{}, observe), login, build(t, pool, "ip", plenty, observe).For("home"))
+	require.NoError(t, errors.Join(code.Refund(ctx), code.Refund(ctx)))
+	assert.Equal(t, []string{"ip issue home", "codes issue alice", "ip refund home", "codes refund alice"}, heard)
+}

@@ -90,3 +90,22 @@ func TestTheTimeoutStartsWhenTheRulesHaveAnswered(t *testing.T) {
 		assert.Equal(t, []int{6}, left(t, l, "alice"))
 	})
 }
+
+func TestWaitingForARenewalCountsTowardsTheTimeoutOfAReleaseOrRefund(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, pool Pool) {
+		for _, refund := range []bool{false, true} {
+			tapped := &tap{Pool: pool}
+			l := build(t, tapped, "test", Policy{Concurrent(5, 30*second)}, WithTimeout(second))
+			res := admit(t, l.For("alice"))
+			tapped.around = distant(nil, 900*ms).around
+			release := res.Hold(ctx)
+			time.Sleep(10*second + ms) // the first renewal is on its way
+			assert.LessOrEqual(t, timed(func() {
+				if refund {
+					assert.ErrorIs(t, res.Refund(ctx), ErrUnavailable)
+				}
+				release()
+			}), second)
+		}
+	})
+}

@@ -67,7 +67,9 @@ func (f *inFlight) record(sent, now time.Time, batches int) {
 	if roundTrip < f.shortest*3/2 {
 		fit = max(fit+1, f.limit) // few in flight are no reason to shrink
 	}
-	f.limit = max(minInFlight, min(f.limit+1, fit, f.wanted(), f.bound))
+	grown := f.limit + 1
+	limit := min(grown, fit, f.wanted(), f.bound)
+	f.limit = max(limit, minInFlight)
 }
 
 // typical returns the round trip to expect. One stall, which delays all the
@@ -102,5 +104,5 @@ type load int
 const (
 	light      load = iota // it fits in one batch
 	backlogged             // it does not
-	overloaded             // and a call has been shed since it last did
+	overloaded             // it does not, and a call has been shed since it grew that long
 )

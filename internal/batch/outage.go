@@ -124,13 +124,14 @@ func (n *node[J]) probeAnswered(began, now time.Time) {
 	}
 	if !n.breaker.Closed() {
 		// A worker that has waited twice as long as the probe has a dead connection.
-		n.dropWorkersSince(began.Add(-now.Sub(began)))
+		probeTook := now.Sub(began)
+		n.dropWorkersOlderThan(began.Add(-probeTook))
 	}
 	n.breaker.ProbeAnswered()
 }
 
-// dropWorkersSince gives up the workers that have been waiting since before t.
-func (n *node[J]) dropWorkersSince(t time.Time) {
+// dropWorkersOlderThan gives up the workers that have been waiting since before t.
+func (n *node[J]) dropWorkersOlderThan(t time.Time) {
 	for _, w := range n.workers {
 		if w.phase != ready && w.since.Before(t) {
 			w.cancel()

@@ -90,7 +90,8 @@ func (q *queue[J]) spend(p *pending[J]) {
 	if len(q.turns) > 0 {
 		o := q.turns[0]
 		o.credit -= p.Weight
-		o.round += rounds(p.Weight) / float64(max(len(o.lastRank), 1))
+		waitingTags := max(len(o.lastRank), 1)
+		o.round += rounds(p.Weight) / float64(waitingTags)
 	}
 }
 

@@ -25,7 +25,8 @@ func (n *node[J]) take(w *worker[J], others int) (ioDeadline time.Time, ok bool)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.lastUsed[others] = now
-	if w.abandoned && w.ctx.Err() == nil && n.active < n.inFlight.limit {
+	hasPlace := n.active < n.inFlight.limit
+	if w.abandoned && w.ctx.Err() == nil && hasPlace { // its slow dial has succeeded after all
 		w.abandoned = false
 		n.active++
 	}
@@ -55,7 +56,9 @@ func (n *node[J]) take(w *worker[J], others int) (ioDeadline time.Time, ok bool)
 // late. It needs n.mu.
 func (n *node[J]) fill(w *worker[J], now time.Time) {
 	if n.queue.backlog() {
-		n.load = max(n.load, backlogged)
+		if n.load == light {
+			n.load = backlogged
+		}
 		n.queue.promote(now)
 	} else {
 		n.load = light

@@ -145,7 +145,7 @@ func (n *node[J]) countSilence(now time.Time) {
 func (n *node[J]) expireCalls(now time.Time) (next time.Time, waiting int) {
 	next = now.Add(maxTick)
 	var shortest time.Duration
-	ended := func(p *pending[J]) bool {
+	visit := func(p *pending[J]) (ended bool) {
 		switch {
 		case p.over.Load():
 			return true
@@ -162,10 +162,10 @@ func (n *node[J]) expireCalls(now time.Time) (next time.Time, waiting int) {
 	}
 	for _, w := range n.workers {
 		for _, p := range w.calls {
-			ended(p)
+			visit(p)
 		}
 	}
-	n.queue.removeIf(ended)
+	n.queue.removeIf(visit)
 	if !n.breaker.Closed() {
 		n.failQueueFast(now)
 	}

@@ -130,7 +130,7 @@ func (n *node[J]) next(w *worker[J]) (check driver.Check, others int, ok bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.queue.len == 0 || w.abandoned || n.active > n.inFlight.limit {
-		n.retire(w, now)
+		n.retire(w)
 		return check, 0, false
 	}
 	if w.phase != connecting {
@@ -141,20 +141,24 @@ func (n *node[J]) next(w *worker[J]) (check driver.Check, others int, ok bool) {
 	}
 	others = max(n.active-n.ready-1, 0)
 	roundTrip := n.inFlight.typical()
-	return driver.Check{
-		Ping:    now.Sub(n.lastUsed[others]) > driver.TrustIdle+roundTrip,
-		Timeout: max(min(n.watch.timeout/2, maxPingTimeout), 2*roundTrip) + n.watch.slack(),
-	}, others, true
+	idle := now.Sub(n.lastUsed[others])
+	pingTimeout := min(n.watch.timeout/2, maxPingTimeout)
+	check.Ping = idle > driver.TrustIdle+roundTrip
+	check.Timeout = max(pingTimeout, 2*roundTrip) + n.watch.slack()
+	return check, others, true
 }
 
 // retire removes a worker. It needs n.mu.
-func (n *node[J]) retire(w *worker[J], now time.Time) {
-	n.enter(w, ready, now)
-	n.ready--
-	n.abandon(w)
+func (n *node[J]) retire(w *worker[J]) {
+	if w.phase == ready {
+		n.ready--
+	}
+	if !w.abandoned {
+		n.active--
+	}
 	n.workers = slices.DeleteFunc(n.workers, func(other *worker[J]) bool { return other == w })
-	w.abandoned = false
 	if w.ctx.Err() == nil {
+		*w = worker[J]{ctx: w.ctx, cancel: w.cancel, batch: w.batch, calls: w.calls}
 		n.client.spareWorkers.Put(w)
 	}
 	n.launch()

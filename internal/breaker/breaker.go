@@ -99,7 +99,7 @@ func (b *Breaker) Rejected(err error, began, now time.Time) {
 
 // Down is the event that the server is not serving. It returns the error for its callers.
 func (b *Breaker) Down(now time.Time, cause error) error {
-	b.close()
+	b.forgetRejection()
 	b.state, b.cause = down, Outage(cause)
 	b.KeepOpen(now)
 	return b.cause
@@ -128,10 +128,10 @@ func (b *Breaker) TimedOut(now time.Time, timeout time.Duration) error {
 // KeepOpen is the event that a caller still needs the open state.
 func (b *Breaker) KeepOpen(now time.Time) { b.expires = now.Add(openTTL) }
 
-// Silent is the event that the server has owed a reply for d longer.
+// Silent is the event that a reply has been awaited for d longer.
 func (b *Breaker) Silent(d time.Duration) { b.silence += max(d, 0) }
 
-// Heard is the event that the server owes no reply any more.
+// Heard is the event that the server has answered, so that the silence is over.
 func (b *Breaker) Heard(now time.Time) { b.silence, b.lastReply = 0, now }
 
 // Resumed is the event that calls come again after an idle period. Silence that was counted long ago is dropped.
@@ -143,5 +143,7 @@ func (b *Breaker) Resumed(now, idleSince time.Time) {
 
 func (b *Breaker) close() {
 	b.state, b.cause = closed, nil
-	b.rejection, b.rejectionTook = nil, 0
+	b.forgetRejection()
 }
+
+func (b *Breaker) forgetRejection() { b.rejection, b.rejectionTook = nil, 0 }

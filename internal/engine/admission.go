@@ -75,19 +75,19 @@ func (a *Admission) FailedOpen() bool { return a.failedOpen }
 
 // Refund gives back every charge, and ends the hold. It reports false, and does
 // nothing, if the admission has been refunded or settled before.
-func (a *Admission) Refund(ctx context.Context) (first bool, err error) {
+func (a *Admission) Refund(ctx context.Context) (acted bool, err error) {
 	return a.refund(ctx, a.changes(store.Refund, anyKind))
 }
 
 // RefundCode is Refund for a code that was issued. It also starts the cooldown
 // of the last request, which the decision only read.
-func (a *Admission) RefundCode(ctx context.Context) (first bool, err error) {
+func (a *Admission) RefundCode(ctx context.Context) (acted bool, err error) {
 	changes := a.changes(store.Refund, anyKind)
 	changes[len(changes)-1].edit = startCooldown
 	return a.refund(ctx, changes)
 }
 
-func (a *Admission) refund(ctx context.Context, changes []change) (first bool, err error) {
+func (a *Admission) refund(ctx context.Context, changes []change) (acted bool, err error) {
 	if a.ended.Swap(true) {
 		return false, nil
 	}
@@ -125,10 +125,11 @@ func (c *change) addReceipt(r *receipt, action store.Action, units int64) {
 // Settle replaces the costs of some requests with their actual costs. It reports
 // false, and does nothing, if a request was not in the decision, or if the
 // admission has been refunded or settled before.
-func (a *Admission) Settle(ctx context.Context, actual []Request) (first bool, err error) {
+func (a *Admission) Settle(ctx context.Context, actual []Request) (acted bool, err error) {
 	changes := make([]change, len(actual))
 	for i := range actual {
-		if changes[i], err = a.difference(&actual[i]); err != nil {
+		changes[i], err = a.difference(&actual[i])
+		if err != nil {
 			return false, err
 		}
 	}
@@ -152,18 +153,25 @@ func (a *Admission) difference(actual *Request) (change, error) {
 	if index < 0 {
 		return change{}, fmt.Errorf("%w: the request for limiter %q was not in the decision", ErrInvalid, actual.Limiter.Name)
 	}
-	c := change{Request: a.requests[index]}
-	charged := c.Cost
+	charged := a.requests[index]
 	switch {
-	case actual.Cost > charged:
-		c.Cost = actual.Cost - charged
-		c.edit = chargeExcess
-	case actual.Cost < charged:
-		for i := range a.receipts {
-			if r := &a.receipts[i]; r.request == index && !r.limit.Kind.CountsCalls() {
-				c.addReceipt(r, store.Refund, charged-actual.Cost)
-			}
+	case actual.Cost > charged.Cost:
+		excess := charged
+		excess.Cost = actual.Cost - charged.Cost
+		return change{Request: excess, edit: chargeExcess}, nil
+	case actual.Cost < charged.Cost:
+		return a.credit(index, charged.Cost-actual.Cost), nil
+	}
+	return change{Request: charged}, nil
+}
+
+// credit returns the change that gives some units of a request back. Limits that count calls keep theirs.
+func (a *Admission) credit(request int, units int64) change {
+	c := change{Request: a.requests[request]}
+	for i := range a.receipts {
+		if r := &a.receipts[i]; r.request == request && !r.limit.Kind.CountsCalls() {
+			c.addReceipt(r, store.Refund, units)
 		}
 	}
-	return c, nil
+	return c
 }

@@ -18,7 +18,7 @@ import (
 type Backend struct {
 	pool     redigo.Pool
 	store    store.Store
-	fallback func() store.Store // made at its first use
+	fallback func() store.Store // made for the first limiter that has a share
 	waiters  waitqueue.Set[Decision]
 }
 

@@ -15,8 +15,11 @@ func allowThroughCache(ctx context.Context, requests []Request, d *Decision) err
 		return nil
 	}
 	miss := cache.Miss(r.Subject, r.Cost)
-	if err := allow(ctx, requests, d); err != nil || d.Admitted {
+	if err := allow(ctx, requests, d); err != nil {
 		return err
+	}
+	if d.Admitted {
+		return nil
 	}
 	// A slot may be freed, and Redis may be back, at any moment.
 	if waits := d.waits(); waits.slot == 0 && d.Outage == nil {

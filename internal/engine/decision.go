@@ -11,7 +11,7 @@ import (
 )
 
 // Allow charges all of the requests or none. Like every decision, it fills in d,
-// which must be zero or have been Reset.
+// which must be zero or have been cleared.
 func Allow(ctx context.Context, requests []Request, d *Decision) error {
 	if len(requests) == 1 && requests[0].Limiter.refusals != nil {
 		return allowThroughCache(ctx, requests, d)
@@ -48,7 +48,7 @@ func decide(ctx context.Context, q *query, d *Decision) error {
 		return err
 	}
 	within := timeoutOf(q.requests)
-	if allTogether(q.requests, (*Request).sharesTransaction) {
+	if allTogether(q.requests, (*Request).fitsOneTransactionWith) {
 		err := decideInOneStep(ctx, q, &within, d)
 		if !errors.Is(err, store.ErrCrossShard) {
 			return err
@@ -58,14 +58,16 @@ func decide(ctx context.Context, q *query, d *Decision) error {
 }
 
 func decideInOneStep(ctx context.Context, q *query, within *timeout, d *Decision) error {
-	s := d.takeSpareStep().init(q, firstIndexes(len(q.requests)))
+	everyRequest := firstIndexes(len(q.requests))
+	s := d.takeSpareStep()
+	s.init(q, everyRequest)
 	if err := s.build(ctx); err != nil {
 		return err
 	}
 	// The store starts the timeout, so that one in memory need not read the clock for it.
 	answered, err := s.applyOrFallBack(ctx, within)
 	if err != nil {
-		within.deadline = s.tx.Deadline
+		within.deadline = s.tx.Deadline // in case the call is made again, across shards
 		return err
 	}
 	d.collect(q, answered)
@@ -89,7 +91,7 @@ type Decision struct {
 	Charged bool
 
 	onShare []int // the indexes of the requests that went to their limiter's share
-	spare   *step // for the next decision that fills in this one
+	spare   *step // kept when d is cleared, so that its next use needs no new step
 }
 
 // A Reading is the state of one limit of one request.
@@ -101,8 +103,8 @@ type Reading struct {
 	Cost    int64 // in this limit's units
 }
 
-// Reset makes d refuse, and drops all that it refers to. It keeps its buffers.
-func (d *Decision) Reset() {
+// Clear makes d refuse, and drops all that it refers to. It keeps its buffers.
+func (d *Decision) Clear() {
 	clear(d.Readings)
 	*d = Decision{Readings: d.Readings[:0], spare: d.spare}
 }

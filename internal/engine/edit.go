@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,34 +13,34 @@ func Charge(ctx context.Context, r Request) error {
 	if r.Cost == 0 {
 		return ctx.Err()
 	}
-	return add(ctx, r, charge)
+	return restrict(ctx, r, charge)
 }
 
 // Block refuses the request's subject for at least a span, in milliseconds.
 func Block(ctx context.Context, r Request, span int64) error {
-	return add(ctx, r, blockFor(span))
+	return restrict(ctx, r, blockFor(span))
 }
 
 // Reset deletes the request's counters, and any block.
 func Reset(ctx context.Context, r Request) error { return ResetAll(ctx, []Request{r}) }
 
 // ResetAll is Reset for several requests.
-func ResetAll(ctx context.Context, requests []Request) error { return remove(ctx, requests, reset) }
+func ResetAll(ctx context.Context, requests []Request) error { return deleteKeys(ctx, requests, reset) }
 
 // Unblock deletes the block of the request's subject.
-func Unblock(ctx context.Context, r Request) error { return remove(ctx, []Request{r}, unblock) }
+func Unblock(ctx context.Context, r Request) error { return deleteKeys(ctx, []Request{r}, unblock) }
 
-// add makes an edit that takes room away. The share gets it only in an outage.
-func add(ctx context.Context, r Request, e edit) error {
+// restrict makes an edit that takes room away. The share gets it only in an outage.
+func restrict(ctx context.Context, r Request, e edit) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	return updateOrFallBack(ctx, &timeout{limiter: r.Limiter}, []change{{Request: r, edit: e}})
 }
 
-// remove makes an edit that deletes keys. The shares always get it too, so that
-// nothing comes back in the next outage.
-func remove(ctx context.Context, requests []Request, e edit) error {
+// deleteKeys makes an edit that gives all the room back. The shares always get it
+// too, so that nothing comes back in the next outage. Only a rule can fail there.
+func deleteKeys(ctx context.Context, requests []Request, e edit) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -49,10 +48,12 @@ func remove(ctx context.Context, requests []Request, e edit) error {
 	for i, r := range requests {
 		changes[i] = change{Request: r, edit: e}
 	}
-	within := timeoutOf(requests)
-	_, err := update(ctx, &within, changes)
-	_, shareErr := send(ctx, &within, editsOnShares(changes))
-	return cmp.Or(err, shareErr)
+	onShares, onStore := timeoutOf(requests), timeoutOf(requests)
+	if _, err := send(ctx, &onShares, editsOnShares(changes)); err != nil {
+		return err
+	}
+	_, err := update(ctx, &onStore, changes)
+	return err
 }
 
 // An edit adds checks to t for some of the limits that the request's rules give now.

@@ -56,7 +56,8 @@ func (s *fallbackStore) scheduleSweep() {
 		return
 	}
 	wait := max(time.Until(expiry), sweepEvery)
-	if !s.due.IsZero() && time.Until(s.due)-sweepEvery <= wait { // that is soon enough
+	timerIsSoonEnough := !s.due.IsZero() && time.Until(s.due) <= wait+sweepEvery
+	if timerIsSoonEnough {
 		return
 	}
 	s.due = time.Now().Add(wait)

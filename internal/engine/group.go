@@ -5,8 +5,8 @@ import (
 	"sync"
 )
 
-// sharesTransaction reports whether one transaction can reach the keys of both requests.
-func (r *Request) sharesTransaction(other *Request) bool {
+// fitsOneTransactionWith reports whether one transaction can reach the keys of both requests.
+func (r *Request) fitsOneTransactionWith(other *Request) bool {
 	s := r.Limiter.store
 	return s == other.Limiter.store && (!s.Sharded() || r.SameTag(other))
 }
@@ -48,7 +48,7 @@ func firstIndexes(n int) []int { return indexes[:n:n] }
 
 // inParallel calls f for 0 to n-1 at the same time, and returns the error of each.
 // If f panics, as a rule may, the panic goes on in the caller's goroutine, where
-// the importer can recover it.
+// the importer can recover it. It keeps its value, but not its stack trace.
 func inParallel(n int, f func(i int) error) []error {
 	errs := make([]error, n)
 	panics := make([]any, n)

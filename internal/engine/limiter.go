@@ -26,7 +26,7 @@ type Limiter struct {
 	Config
 	id       uint64
 	store    store.Store
-	pay      store.Action               // when a decision charges its limits
+	pay      store.Action               // says when it is charged: on admission, on a wrong guess, or never
 	refusals *refusals.Cache[[]Reading] // nil if it has no cache
 	share    *Limiter                   // takes its place in an outage; nil if it fails closed
 }
@@ -46,8 +46,8 @@ func NewLimiter(c Config) *Limiter {
 }
 
 // ForCodes returns a limiter for one policy of verification codes, which is
-// charged as pay says. It takes turns in a store's queue as l does. It has no
-// refusal cache, and it fails closed.
+// charged as pay says. In a store's queue, it counts as the same limiter as l.
+// It has no refusal cache, and it fails closed.
 func (l *Limiter) ForCodes(rules []Rule, pay store.Action) *Limiter {
 	config := Config{Backend: l.Backend, Name: l.Name, Scope: l.Scope, Rules: rules, Timeout: l.Timeout}
 	return &Limiter{Config: config, id: l.id, store: l.store, pay: pay}

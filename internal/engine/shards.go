@@ -12,10 +12,11 @@ import (
 // decideAcrossShards makes a decision in one step for each hash tag. The step
 // of the last request, which has any code, comes last.
 func decideAcrossShards(ctx context.Context, q *query, within *timeout, d *Decision) error {
-	together := func(a, b *int) bool { return q.requests[*a].sharesTransaction(&q.requests[*b]) }
+	together := func(a, b *int) bool { return q.requests[*a].fitsOneTransactionWith(&q.requests[*b]) }
 	var steps []*step
 	for _, group := range split(firstIndexes(len(q.requests)), together) {
-		s := new(step).init(q, group)
+		s := new(step)
+		s.init(q, group)
 		if err := s.build(ctx); err != nil {
 			return err
 		}
@@ -50,10 +51,7 @@ func peekInParallel(ctx context.Context, within timeout, steps []*step) error {
 func chargeInOrder(ctx context.Context, within timeout, steps []*step) error {
 	extended := within.extended()
 	for i := range steps {
-		var err error
-		steps[i], err = steps[i].applyOrFallBack(ctx, &within)
-		if err != nil {
-			rollBack(ctx, steps[:i]).await(ctx, within)
+		if err := chargeStep(ctx, within, steps, i); err != nil {
 			return err
 		}
 		if steps[i].outage != nil { // a silent shard may have used all the time
@@ -64,6 +62,19 @@ func chargeInOrder(ctx context.Context, within timeout, steps []*step) error {
 		}
 	}
 	return nil
+}
+
+// chargeStep applies step i. If that fails, or a rule panics, it rolls back the earlier steps.
+func chargeStep(ctx context.Context, within timeout, steps []*step, i int) (err error) {
+	answered := false
+	defer func() {
+		if !answered {
+			rollBack(ctx, steps[:i]).await(ctx, within)
+		}
+	}()
+	steps[i], err = steps[i].applyOrFallBack(ctx, &within)
+	answered = err == nil
+	return err
 }
 
 // completeRefusal follows a step that refused. It rolls back the earlier steps.

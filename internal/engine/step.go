@@ -24,16 +24,15 @@ type step struct {
 }
 
 // init makes s, which is new or has been cleared, the step for some requests of a query.
-func (s *step) init(q *query, group []int) *step {
+func (s *step) init(q *query, group []int) {
 	s.query = *q
 	s.group = group
 	s.store = q.requests[group[0]].Limiter.store
-	return s
 }
 
 // clear drops all that the step refers to, and keeps its buffers.
 func (s *step) clear() {
-	s.empty()
+	s.clearChecks()
 	s.query, s.store = query{}, nil
 	s.clock = Clock{}
 	s.tx.Code = nil
@@ -42,7 +41,7 @@ func (s *step) clear() {
 
 // build asks the rules, and makes a transaction of their limits.
 func (s *step) build(ctx context.Context) error {
-	s.empty()
+	s.clearChecks()
 	s.tooCostly = nil
 	for _, i := range s.group {
 		if err := s.addRequest(ctx, i); err != nil {
@@ -124,7 +123,7 @@ func costError(r *Request, limit *Limit) error {
 // applyOrFallBack applies the step, which is built, and returns the step that has
 // the answer. That is s itself or, in an outage, a new step on the fallback store.
 func (s *step) applyOrFallBack(ctx context.Context, within *timeout) (*step, error) {
-	err := s.applyToStore(ctx, within)
+	err := s.applyOrNever(ctx, within)
 	if !isOutage(err) || slices.ContainsFunc(s.query.requests, Request.failsClosed) {
 		return s, err
 	}
@@ -137,15 +136,18 @@ func (s *step) fallBack(ctx context.Context, within *timeout, outage error) (*st
 	for _, r := range s.query.requests {
 		shares.requests = append(shares.requests, r.onShare())
 	}
-	fallback := new(step).init(shares, s.group)
-	fallback.outage = outage
+	fallback := &step{outage: outage}
+	fallback.init(shares, s.group)
 	if err := fallback.build(ctx); err != nil {
 		return s, err
 	}
-	return fallback, fallback.applyToStore(ctx, within)
+	return fallback, fallback.applyOrNever(ctx, within)
 }
 
-func (s *step) applyToStore(ctx context.Context, within *timeout) error {
+// applyOrNever applies the step, and turns a refusal that no wait would end into
+// ErrNever. A cost that is too high stays an error in an outage, so that such a
+// call neither fails open nor falls back.
+func (s *step) applyOrNever(ctx context.Context, within *timeout) error {
 	err := s.apply(ctx, within, s.build)
 	switch {
 	case errors.Is(err, store.ErrCrossShard):

@@ -2,7 +2,8 @@ package engine
 
 import "time"
 
-// A timeout bounds one call, however many transactions that call needs.
+// A timeout bounds one call, however many transactions that call needs. A rollback
+// and each attempt of Wait count as calls of their own.
 type timeout struct {
 	limiter  *Limiter  // of the call's limiters, the one with the shortest timeout
 	deadline time.Time // zero until it has started
@@ -19,8 +20,8 @@ func timeoutOf(requests []Request) timeout {
 	return timeout{limiter: shortest}
 }
 
-// start starts the timeout, unless it is running. A call starts it after it has
-// asked the rules, so that a slow rule does not use up the store's time.
+// start starts the timeout, unless it is running. Start it after the rules have
+// answered, so that a slow rule does not use up the store's time.
 func (t *timeout) start() {
 	if t.deadline.IsZero() {
 		t.deadline = time.Now().Add(t.limiter.Timeout)

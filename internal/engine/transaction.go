@@ -17,8 +17,8 @@ type transaction struct {
 	out   store.Outcome
 }
 
-// empty removes all checks, so that the transaction can be built.
-func (t *transaction) empty() {
+// clearChecks removes all checks, so that the transaction can be built.
+func (t *transaction) clearChecks() {
 	clear(t.tx.Checks)
 	t.tx.Checks = t.tx.Checks[:0]
 	t.tx.From, t.tx.To = -store.Forever, store.Forever
@@ -46,8 +46,8 @@ func (t *transaction) add(r *Request, limit *Limit, action store.Action) *store.
 func (l *Limit) dependsOnTime() bool { return l.Kind == store.Between && l.Source != Constant }
 
 // requireClockIn makes the transaction stale unless the store's clock is in
-// [start, end). If a rule was given the store's time, and still chose an edge that
-// excludes it, that edge is accepted.
+// [start, end). A rule may get the store's time, and still give a span that starts
+// later or has ended. Asking it again would not help, so that span is accepted.
 func (t *transaction) requireClockIn(start, end int64) {
 	now := t.clock.Now().UnixMilli()
 	if !t.clock.fromStore || now >= start {
@@ -73,7 +73,7 @@ func (t *transaction) apply(ctx context.Context, within *timeout, build func(con
 	t.tx.Timeout = within.limiter.Timeout
 	t.tx.Deadline = within.deadline
 	for asks := 1; ; asks++ {
-		if len(t.tx.Checks) == 0 && t.tx.Code == nil {
+		if len(t.tx.Checks) == 0 && t.tx.Code == nil { // the answer of any store is known
 			t.out = store.Outcome{Admitted: true, Readings: t.out.Readings[:0]}
 			return nil
 		}

@@ -14,12 +14,11 @@ type change struct {
 	checks []store.Check // act on earlier charges, by their receipts
 }
 
-func (c *change) sharesTransaction(other *change) bool {
-	return c.Request.sharesTransaction(&other.Request)
+func (c *change) fitsOneTransactionWith(other *change) bool {
+	return c.Request.fitsOneTransactionWith(&other.Request)
 }
 
-// update is the path of every update. It sends the changes, and drops the cached
-// refusals of their subjects. It also returns the changes that met an outage.
+// update sends the changes, and then drops the cached refusals of their subjects.
 func update(ctx context.Context, within *timeout, changes []change) (missed []change, err error) {
 	defer forgetRefusals(changes)
 	return send(ctx, within, changes)
@@ -44,12 +43,14 @@ func editsOnShares(changes []change) (edits []change) {
 	return edits
 }
 
-// send applies the changes: in one transaction if it can, and otherwise in one for each hash tag.
+// send is the path of every update. It applies the changes: in one transaction if
+// it can, and otherwise in one for each hash tag. It also returns the changes that
+// met an outage.
 func send(ctx context.Context, within *timeout, changes []change) (missed []change, err error) {
 	if len(changes) == 0 {
 		return nil, nil
 	}
-	if allTogether(changes, (*change).sharesTransaction) {
+	if allTogether(changes, (*change).fitsOneTransactionWith) {
 		missed, err = sendInOneTransaction(ctx, within, changes)
 		if !errors.Is(err, store.ErrCrossShard) {
 			return missed, err
@@ -74,7 +75,7 @@ func sendInOneTransaction(ctx context.Context, within *timeout, changes []change
 // sendAcrossShards sends to all shards at the same time. One that fails does not stop the others.
 func sendAcrossShards(ctx context.Context, within *timeout, changes []change) (missed []change, err error) {
 	var sets []*changeSet
-	for _, group := range split(changes, (*change).sharesTransaction) {
+	for _, group := range split(changes, (*change).fitsOneTransactionWith) {
 		set := newChangeSet(group)
 		if err := set.build(ctx); err != nil {
 			return nil, err
@@ -107,7 +108,7 @@ func newChangeSet(changes []change) *changeSet {
 
 // build makes a transaction of the changes. A counter that several of them touch is changed once.
 func (set *changeSet) build(ctx context.Context) error {
-	set.empty()
+	set.clearChecks()
 	for i := range set.changes {
 		c := &set.changes[i]
 		set.tx.Checks = append(set.tx.Checks, c.checks...)

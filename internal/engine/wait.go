@@ -46,8 +46,9 @@ func Wait(ctx context.Context, requests []Request, d *Decision) error {
 type waiter struct {
 	requests []Request
 	// order has the indexes of the requests, sorted so that all the waiters of a
-	// queue agree. Their needs and their room are in this order, and end with one
-	// more number for the limits that count calls.
+	// queue agree. The queue gets two lists in this order: what a waiter needs (its
+	// costs), and the room that an admission has left. Each list ends with one more
+	// number, for the limits that count calls.
 	order     []int
 	place     *waitqueue.Waiter[Decision]
 	slotPause time.Duration
@@ -123,7 +124,7 @@ func (w *waiter) pause(waits waits) time.Duration {
 // askInTurn sleeps until the waiter may ask the store, and then asks. It gives up
 // if the first waiter meets a refusal that lasts beyond this one's deadline.
 func (w *waiter) askInTurn(ctx context.Context, poll <-chan time.Time, d *Decision) error {
-	d.Reset()
+	d.Clear()
 	for {
 		select {
 		case <-poll:
@@ -153,11 +154,11 @@ func (w *waiter) roomAfter(d *Decision) []int64 {
 		if r.Limit.Shadow || r.Limit.Kind == store.Block { // these take no room
 			continue
 		}
-		place := slices.Index(w.order, r.Request)
+		index := slices.Index(w.order, r.Request)
 		if r.Limit.Kind.CountsCalls() {
-			place = calls
+			index = calls
 		}
-		room[place] = min(room[place], r.Limit.N-r.Used)
+		room[index] = min(room[index], r.Limit.N-r.Used)
 	}
 	return room
 }

@@ -10,14 +10,14 @@ import (
 // slots counts calls in progress. A receipt's mark is the name of its slot.
 type slots struct{}
 
-type slot struct{ name, lapses int64 }
+type slot struct{ name, expires int64 }
 
-// A slotList is in the order in which its slots lapse.
+// A slotList is in the order in which its slots expire.
 type slotList []slot
 
-// lapsedBy returns how many of the slots have lapsed at a time.
-func (l slotList) lapsedBy(at int64) int {
-	return sort.Search(len(l), func(i int) bool { return l[i].lapses > at })
+// expiredBy returns how many of the slots have expired at a time.
+func (l slotList) expiredBy(at int64) int {
+	return sort.Search(len(l), func(i int) bool { return l[i].expires > at })
 }
 
 // without takes time only for the slots before the named one. A slot that is due
@@ -33,21 +33,21 @@ func (l slotList) without(name int64) slotList {
 
 func (slots) load(c *check) int64 {
 	list := *valueOf[slotList](c.entry)
-	return int64(len(list) - list.lapsedBy(c.now()))
+	return int64(len(list) - list.expiredBy(c.now()))
 }
 
 func (slots) timeUntil(c *check, level int64) int64 {
 	list := *valueOf[slotList](c.entry)
-	return list[len(list)-1-int(level)].lapses - c.now()
+	return list[len(list)-1-int(level)].expires - c.now()
 }
 
 func (slots) save(c *check, list slotList) {
-	list = list[list.lapsedBy(c.now()):]
+	list = list[list.expiredBy(c.now()):]
 	if len(list) == 0 {
 		c.deleteKey()
 		return
 	}
-	c.expireAt(list[len(list)-1].lapses)
+	c.expireAt(list[len(list)-1].expires)
 	*valueOf[slotList](c.entry) = list
 }
 
@@ -61,8 +61,8 @@ func (s slots) add(c *check) int64 {
 		c.mark = c.Receipt.Mark
 		list = list.without(c.mark)
 	}
-	lapses := c.now() + c.Span
-	s.save(c, slices.Insert(list, list.lapsedBy(lapses), slot{c.mark, lapses}))
+	expires := c.now() + c.Span
+	s.save(c, slices.Insert(list, list.expiredBy(expires), slot{c.mark, expires}))
 	return c.used + 1
 }
 

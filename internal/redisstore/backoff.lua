@@ -7,6 +7,7 @@
 -- A receipt has the mark. Its detail is the end of the wait before its own.
 --
 -- Reads: broken, decode, input, miniredis, newMark, now, put, read, timeOf.
+-- Writes: nothing.
 
 local function load(check, k)
   local value, ttl = read(k)

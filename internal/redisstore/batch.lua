@@ -1,6 +1,6 @@
 -- The entry point: runs a batch of jobs, each with its own answer or error.
 -- script.go replaces each `include` with the text of that file. An included file
--- lists at its top the outer variables that it reads, and those that it writes.
+-- lists at its top the outer variables that it only reads, and those that it writes.
 --
 -- ARGV[1] holds doubles: a random number, and then runs of jobs that differ only
 -- in their keys. A run is a header, and then the checks that decide.lua reads.

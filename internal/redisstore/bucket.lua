@@ -3,6 +3,7 @@
 -- A receipt has the mark. Its detail is the debt's fraction of a unit, in parts of the span.
 --
 -- Reads: broken, int, miniredis, newMark, now, put, read, timeOf.
+-- Writes: nothing.
 
 local muldiv, readDebt, addDebt
 include 'debt'

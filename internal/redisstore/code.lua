@@ -54,7 +54,9 @@ local function spend(key, code, attempts)
   written[key] = value
 end
 
--- withCode carries out a job that has a code, and returns the code's two values for the report.
+-- withCode carries out a job that has a code, and returns up to two values for the
+-- report: from a peek the TTL and the attempts, from an issue the secret and the
+-- nonce, and from a guess the verdict and the attempts.
 function withCode(op, k)
   local length, first = decode('<d', input, codeAt)
   local given = cjson.decode(string.sub(input, first, first + length - 1))

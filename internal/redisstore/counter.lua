@@ -3,7 +3,7 @@
 --
 -- A receipt has the window's TTL as its detail. Its mark is the call's round trip.
 --
--- Reads: broken, call, int, miniredis, now, put, read, written.
+-- Reads: broken, call, int, miniredis, now, put, read.
 -- Writes: the entries of written.
 
 local MAX_DEBT = 1e12

@@ -1,8 +1,8 @@
 -- The arithmetic and the stored value of a token bucket, for bucket.lua and
 -- shortbucket.lua.
 --
--- A bucket's debt is the time that it needs to fill again, as `ms` milliseconds
--- and `rest` parts in `rate` of one more. Nothing is rounded, so nothing drifts.
+-- A bucket's debt is the time that it needs to fill again, which is
+-- ms + rest / rate milliseconds. Nothing is rounded, so nothing drifts.
 --
 -- The value is "ms rest ends rate mark": the debt when it was written, the key's
 -- expiry, the rate, and a mark. The mark is drawn anew whenever the bucket has been
@@ -52,8 +52,9 @@ function readDebt(value, at, newRate)
     elapsed = 0
   end
   if newRate and newRate ~= rate then
+    local MAX_REFILL = 100 * 365 * 86400000 -- as in addDebt
     local slower, remainder = muldiv(ms, rate, rest, newRate)
-    ms = math.min(slower, 100 * 365 * 86400000 + elapsed)
+    ms = math.min(slower, MAX_REFILL + elapsed)
     rest = remainder
     rate = newRate
   end
@@ -67,11 +68,12 @@ end
 -- addDebt adds moreMs and moreRest, which may be negative, to a debt, up to 100
 -- years. It returns the value to store at a time, its TTL, and the new debt.
 function addDebt(ms, rest, moreMs, moreRest, rate, mark, at)
+  local MAX_REFILL = 100 * 365 * 86400000
   local part = rest + moreRest
   rest = part % rate
   ms = ms + moreMs + (part - rest) / rate
-  if ms >= 100 * 365 * 86400000 then
-    ms = 100 * 365 * 86400000
+  if ms >= MAX_REFILL then
+    ms = MAX_REFILL
     rest = 0
   end
   local ttl = rest > 0 and ms + 1 or ms

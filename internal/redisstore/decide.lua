@@ -13,8 +13,8 @@
 -- needs. The first write of `add` must be one that Redis refuses when it is out of
 -- memory, so that a decision then fails before it has changed anything.
 --
--- Reads: KEYS, call, decode, fetched, input, miniredis, now, written.
--- Writes: decide, and the cells of reply.
+-- Reads: KEYS, call, decode, fetched, input, miniredis, now.
+-- Writes: decide, and the entries of reply and written.
 
 local int, broken, read, put, expire
 include 'store'
@@ -187,14 +187,18 @@ end
 -- keys follow KEYS[k]. It adds the job's report to the reply after cell `at`, and
 -- returns the last cell. A code adds two values to it. An update reports one 0.
 function decide(op, width, first, k, at)
-  local ALLOW, PEEK, UPDATE = 1, 2, 3 -- as in store.Op; a short path's is lower, and the others have a code
+  local ALLOW, PEEK, UPDATE = 1, 2, 3 -- as in store.Op; the others have a code
+  local SHORT_WINDOWS, SHORT_BUCKET = -1, -2 -- as in batch.lua
   local ON_ADMISSION = 1 -- as in store.Action
+  if op == SHORT_WINDOWS or op == SHORT_BUCKET then -- the short path has left this job
+    op = ALLOW
+  end
   if first ~= prepared then
-    local hasCode = op > UPDATE
+    local hasCode = op ~= ALLOW and op ~= PEEK and op ~= UPDATE
     prepare(first, hasCode and width - 1 or width)
   end
 
-  if op <= ALLOW then
+  if op == ALLOW then
     if test(k) then
       pay(k, ON_ADMISSION)
     end
@@ -214,9 +218,9 @@ function decide(op, width, first, k, at)
   if not withCode then
     include 'code'
   end
-  local a, b = withCode(op, k)
+  local firstValue, secondValue = withCode(op, k)
   at = report(at)
-  reply[at + 1] = a or 0
-  reply[at + 2] = b or 0
+  reply[at + 1] = firstValue or 0
+  reply[at + 2] = secondValue or 0
   return at + 2
 end

@@ -1,9 +1,9 @@
 -- miniredis has no `struct`, so this is struct.unpack for little-endian doubles.
 --
 -- Its Lua has other faults, which all the files avoid:
--- * It gets `a, b = b, a` wrong, so existing locals are assigned one at a time.
--- * After an error, it splits a local of batch.lua that a function also uses in
---   two. So functions use only those locals of batch.lua that never change.
+-- * It gets `a, b = b, a` wrong, so no assignment to several existing locals reads one of them.
+-- * After an error, a function gets its own copy of a local of batch.lua. So
+--   functions use only those locals of batch.lua that never change.
 -- * It grows an array to any integer index, so no table is indexed by an amount.
 --
 -- Reads: nothing.

@@ -90,7 +90,7 @@ func weight(c *store.Check) int {
 }
 
 // freeSlots gives back the slots of an admission whose caller has left. If that
-// fails, they lapse with their lease.
+// fails, they expire with their lease.
 func (s *Store) freeSlots(tx *store.Tx, late batch.Answer) {
 	var out store.Outcome
 	if decode(tx, late, time.Now(), &out) != nil {

@@ -2,7 +2,7 @@
 -- shortwindows.lua, it leaves any other job to decide.lua.
 --
 -- Reads: KEYS, call, cost, decode, extra, fetched, input, keyCount, n, now, span, stop.
--- Writes: done, failure, size, the entries of reply and written, and what debt.lua writes.
+-- Writes: done, failure, size, addDebt, muldiv, readDebt, and the entries of reply and written.
 
 if not muldiv then
   include 'debt'
@@ -20,7 +20,7 @@ while done < stop do
   elseif ttl > 0 and value then
     ms, rest, mark = readDebt(value, now, rate)
   end
-  if not ms then -- the key has lapsed, or is broken
+  if not ms then -- the key has expired, or is broken
     break
   elseif not mark then -- it is full, so it gets a mark as from newMark in decide.lua
     local random = decode('<d', input, 1)

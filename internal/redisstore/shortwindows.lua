@@ -7,7 +7,7 @@
 -- loop writes that job's keys. Until then, the two cells of a key in the reply hold
 -- its cost and its TTL.
 --
--- Reads: KEYS, call, checks, cost, counts, decode, extra, fetched, input, keyCount,
+-- Reads: KEYS, call, checks, cost, decode, extra, fetched, input, keyCount,
 -- miniredis, n, now, span, stop, width.
 -- Writes: done, failure, size, and the entries of counts, reply and written.
 
@@ -56,7 +56,7 @@ for k = done + 1, stop do
   end
   if ttl == -2 then
     ttl = -span -- a negative TTL marks a key to create
-  elseif used < 1 or ttl < shortest then -- it is broken, or about to lapse
+  elseif used < 1 or ttl < shortest then -- it is broken, or about to expire
     break
   end
 

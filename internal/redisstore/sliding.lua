@@ -2,6 +2,7 @@
 -- one span after its newest unit. A receipt's mark is the time of its units.
 --
 -- Reads: broken, call, expire, int, miniredis, now, timeOf.
+-- Writes: nothing.
 
 local min = math.min
 
@@ -33,14 +34,14 @@ local function load(check)
 
   -- Find the oldest unit that still counts. It is usually near the head, so
   -- the search starts there and doubles its stride until it has to bisect.
-  local lapsed, live = -1, length - 1
+  local expired, live = -1, length - 1
   local stride = 1
   check.oldest = newest
-  while live - lapsed > 1 do
-    local index = min(lapsed + stride, math.floor((lapsed + live) / 2))
+  while live - expired > 1 do
+    local index = min(expired + stride, math.floor((expired + live) / 2))
     local unit = timeAt(key, index)
     if unit <= horizon then
-      lapsed = index
+      expired = index
       stride = stride * 2
     else
       live = index

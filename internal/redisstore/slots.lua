@@ -1,10 +1,11 @@
--- Concurrent: a sorted set of slots, each scored with the time when it lapses. It
+-- Concurrent: a sorted set of slots, each scored with the time when it expires. It
 -- expires with its last slot. A receipt's mark is the name of its slot.
 --
 -- Reads: broken, call, expire, int, miniredis, newMark, now, timeOf.
+-- Writes: nothing.
 
--- lapse returns when a slot lapses, counting from the last, which is 1. It returns nil if there is none.
-local function lapse(key, rank)
+-- expiryOf returns when a slot expires, counting from the last, which is 1. It returns nil if there is none.
+local function expiryOf(key, rank)
   local score = call('ZRANGE', key, int(-rank), int(-rank), 'WITHSCORES')[2]
   if score then
     return tonumber(score) or broken()
@@ -17,7 +18,7 @@ local function load(check, k)
   local ttl = call('PTTL', key)
   local at = now
   if miniredis and ttl > 0 then
-    at = timeOf(lapse(key, 1), ttl)
+    at = timeOf(expiryOf(key, 1), ttl)
   end
   check.ttl, check.at = ttl, at
   check.mark = newMark(k)
@@ -27,7 +28,7 @@ local function load(check, k)
 end
 
 local function timeUntil(check, level)
-  return lapse(check.key, level + 1) - check.at
+  return expiryOf(check.key, level + 1) - check.at
 end
 
 local function add(check)
@@ -35,11 +36,11 @@ local function add(check)
   local ends = int(check.at + check.span)
   local slot = int(check.mark)
   call('ZADD', key, ends, slot)
-  if check.ttl == -1 then -- a key with no expiry has lapsed
+  if check.ttl == -1 then -- a key with no TTL counts as expired
     call('DEL', key)
     call('ZADD', key, ends, slot)
   end
-  expire(key, lapse(key, 1) - check.at, check.ttl)
+  expire(key, expiryOf(key, 1) - check.at, check.ttl)
   call('ZREMRANGEBYSCORE', key, '-inf', int(check.at))
   return check.used + 1
 end
@@ -53,7 +54,7 @@ local function remove(check, receipt)
   if removed == 0 then
     return
   end
-  local last = lapse(key, 1)
+  local last = expiryOf(key, 1)
   if last then
     call('PEXPIRE', key, int(last - check.at))
   end

@@ -1,6 +1,6 @@
 -- Reading and writing keys.
 --
--- Reads: KEYS, call, fetched, written.
+-- Reads: KEYS, call, fetched.
 -- Writes: int, broken, read, put, expire, and the entries of written.
 
 local format = string.format
@@ -15,7 +15,7 @@ function broken()
 end
 
 -- read returns the string at KEYS[k], or false, and its TTL. A TTL of 0 or less
--- means that the key has lapsed: it is at its last instant, or has no expiry.
+-- means that the key counts as expired: it is at its last instant, or has no TTL.
 function read(k)
   local key = KEYS[k]
   local ttl = call('PTTL', key)

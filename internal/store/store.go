@@ -58,7 +58,7 @@ const (
 // Peeks reports whether the operation writes nothing.
 func (op Op) Peeks() bool { return op == Peek || op == PeekCode }
 
-// An Action says how a check changes its counter. The values are those of decide.lua.
+// An Action says how a check changes its counter. The Lua files repeat the values.
 type Action uint8
 
 // A decision uses the first three actions, and an Update the others.

@@ -11,7 +11,7 @@ type queue[R any] struct {
 
 	room   []int64   // the least room that those admitted lately have seen, or nil
 	allFit bool      // every waiter has its turn, and there was room for all
-	opens  time.Time // when the first was last told to ask again
+	opens  time.Time // the earliest time at which the first can be admitted, by its last refusal
 }
 
 func newQueue[R any]() *queue[R] {
@@ -60,7 +60,8 @@ func (q *queue[R]) hurry() {
 }
 
 // dismissLate gives the first waiter's refusal to those who cannot wait until
-// q.opens. Whoever arrived after the ticket asked needs a fresher answer.
+// q.opens. A waiter whose ticket is above asked arrived after the first had asked,
+// and so needs a fresher answer.
 func (q *queue[R]) dismissLate(refusal *R, asked uint64) {
 	var newcomers []*Waiter[R]
 	for w := q.deadlines.top(); w != nil && w.Misses(q.opens); w = q.deadlines.top() {
