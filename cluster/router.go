@@ -213,10 +213,11 @@ func (r *router) learn(ctx context.Context, node string) error {
 
 func (r *router) close() {
 	r.mu.Lock()
-	r.end(errClosed)
 	for _, pool := range r.pools {
 		_ = pool.Close()
 	}
+	// This comes second, because a borrower whose context has ended races with redigo's Close.
+	r.end(errClosed)
 	r.mu.Unlock()
 	r.refreshing.Wait()
 }
