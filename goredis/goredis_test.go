@@ -243,9 +243,13 @@ func TestAReplyLostAfterARedirectionDoesNotLookLikeTheRedirection(t *testing.T) 
 	}
 }
 
-// startRing returns a Ring of two shards, and a limiter that fails open on it.
-func startRing(t *testing.T, heartbeat time.Duration) (*redis.Ring, [2]*miniredis.Miniredis, *limiter.Limiter) {
+// startRing returns a Ring of two shards, and a limiter that fails open on it. The
+// shards ask for the password, unless it is empty, and the Ring does not have it.
+func startRing(t *testing.T, heartbeat time.Duration, password string) (*redis.Ring, [2]*miniredis.Miniredis, *limiter.Limiter) {
 	shards := [2]*miniredis.Miniredis{miniredis.RunT(t), miniredis.RunT(t)}
+	for _, shard := range shards {
+		shard.RequireAuth(password) // before the first heartbeat, since miniredis's HELLO reads it with no lock
+	}
 	ring := redis.NewRing(&redis.RingOptions{
 		Addrs: map[string]string{"a": shards[0].Addr(), "b": shards[1].Addr()}, HeartbeatFrequency: heartbeat, DialerRetries: 1,
 	})
@@ -253,7 +257,7 @@ func startRing(t *testing.T, heartbeat time.Duration) (*redis.Ring, [2]*miniredi
 }
 
 func TestADeadShardOpensOnlyItsOwnSubjects(t *testing.T) {
-	_, shards, l := startRing(t, time.Hour)
+	_, shards, l := startRing(t, time.Hour, "")
 	degraded := func() int {
 		var count atomic.Int64
 		var callers sync.WaitGroup
@@ -278,10 +282,7 @@ func TestADeadShardOpensOnlyItsOwnSubjects(t *testing.T) {
 }
 
 func TestARingThatDroppedItsShardsSaysWhy(t *testing.T) {
-	ring, shards, l := startRing(t, time.Millisecond)
-	for _, shard := range shards {
-		shard.RequireAuth("secret")
-	}
+	ring, shards, l := startRing(t, time.Millisecond, "secret")
 	require.Eventually(t, func() bool { return ring.Len() == 0 }, time.Minute, time.Millisecond)
 	res, err := l.Allow(t.Context(), "alice")
 	require.ErrorContains(t, err, "password")
