@@ -41,8 +41,8 @@ func expired(t *testing.T, good tls.Certificate) tls.Certificate {
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}
 }
 
+// This test runs alone: reading the reason for a rejection is a race with the server's reset.
 func TestABadClientCertificateNeverOpens(t *testing.T) {
-	t.Parallel()
 	start, secure := mutualTLS(t)
 	_, stranger := mutualTLS(t)
 	for _, password := range []string{"", "secret"} { // AUTH moves the first write into the dial
