@@ -31,7 +31,7 @@ const name = "doctor"
 //     [ErrEviction], but only if nothing else is wrong. This needs the permission
 //     +info; a server that does not tell its policy passes.
 //
-// Check is for start-up, and not for a health endpoint. It takes about 20 round
+// Check is for start-up, and not for a health endpoint. It takes about 30 round
 // trips on one server, and more on shards, since it tries to reach them all. Its
 // keys belong to random subjects of a limiter named "doctor", and all expire.
 //

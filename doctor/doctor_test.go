@@ -236,3 +236,32 @@ func TestAServerThatCannotRunTheScriptIsNamed(t *testing.T) {
 		assert.ErrorContains(t, check(t, "redis://"+mini.Addr()), "cannot run the script", reply)
 	}
 }
+
+// A picky connection leads to a server that fails a decision on one kind of counter alone.
+type picky struct {
+	redis.Conn
+	counter *regexp.Regexp
+}
+
+func (c picky) Do(command string, args ...any) (any, error) {
+	const keyCount, firstKey = 1, 2
+	if strings.HasPrefix(command, "EVAL") && args[keyCount] == 1 && c.counter.MatchString(args[firstKey].(string)) {
+		return []any{}, nil
+	}
+	return c.Conn.Do(command, args...)
+}
+
+func TestEachKindOfRuleIsTriedAlone(t *testing.T) {
+	s := redistest.Start(t)
+	assert.NoError(t, doctor.Check(t.Context(), redistest.ReturningTablesByLength(s.Pool()), patient))
+
+	for _, counter := range []string{`w\d`, `c\d`, `p\d`, `s\d`, `b\d`, `slots`, `backoff`, `block`} {
+		pool := s.Pool()
+		dial := pool.Dial
+		pool.Dial = func() (redis.Conn, error) {
+			conn, err := dial()
+			return picky{conn, regexp.MustCompile("}:" + counter)}, err
+		}
+		assert.ErrorContains(t, doctor.Check(t.Context(), pool, patient), "cannot run the script", counter)
+	}
+}

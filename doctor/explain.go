@@ -47,7 +47,7 @@ var fixes = []struct {
 	{regexp.MustCompile(`needs package cluster`), "the pool leads to one node of a Cluster. Make it with cluster.NewPool, or from a go-redis ClusterClient"},
 	{regexp.MustCompile(`\bOOM `), "Redis is out of memory. Raise its maxmemory, or free some"},
 	{regexp.MustCompile(`\b(READONLY|MASTERDOWN) `), "the server is a replica. Use the master's address, or package sentinel"},
-	{regexp.MustCompile(`\b(LOADING|BUSY|CLUSTERDOWN|MISCONF|NOREPLICAS) |max number of clients`), "Redis is not serving now. See its log, and check again"},
+	{regexp.MustCompile(`\b(LOADING|BUSY|CLUSTERDOWN|MISCONF|NOREPLICAS) |max number of clients|max concurrent connections`), "Redis is not serving now. See its log, and check again"},
 	{regexp.MustCompile(`\bDENIED `), "Redis is in protected mode. Give it a password"},
 	{regexp.MustCompile(`\bpool (is full|exhausted)`), "the pool has no free connection. Make it larger, or give the limiters a pool of their own"},
 	{regexp.MustCompile(`closed pool|is closed`), "the pool is closed. Keep it open for as long as limiters use it"},

@@ -12,20 +12,29 @@ import (
 
 // A trial uses every kind of limit, and a code, through the public API.
 type trial struct {
-	limits *limiter.Limiter
+	limits *limiter.Limiter   // has all the kinds
+	alone  []*limiter.Limiter // each has one, since a reply can depend on the kind that ends it
 	codes  *limiter.Codes
 }
 
 var errWrongAnswer = errors.New("the script gave a wrong answer")
 
 func newTrial(pool limiter.Pool, opts ...limiter.Option) (t trial, err error) {
-	t.limits, err = limiter.New(pool, name, limiter.Policy{
+	everyKind := limiter.Policy{
 		limiter.Window(1, scratchTTL), limiter.Cooldown(scratchTTL), limiter.Sliding(1, scratchTTL), limiter.Bucket(1, scratchTTL, 1),
 		limiter.Concurrent(1, scratchTTL), limiter.Backoff(scratchTTL, scratchTTL), limiter.Blocklist(),
 		limiter.Daily(2, time.UTC), // never the one that refuses, since the day may end meanwhile
-	}, opts...)
+	}
+	t.limits, err = limiter.New(pool, name, everyKind, opts...)
 	if err != nil {
 		return t, err
+	}
+	for _, rule := range everyKind {
+		l, err := limiter.New(pool, name, limiter.Policy{rule}, opts...)
+		if err != nil {
+			return t, err
+		}
+		t.alone = append(t.alone, l)
 	}
 	once := limiter.Policy{limiter.Sliding(1, scratchTTL)}
 	t.codes, err = limiter.NewCodes(pool, name, limiter.CodesConfig{
@@ -56,10 +65,25 @@ func (t trial) run(ctx context.Context, subject string) error {
 		func() error { return t.limits.Unblock(ctx, subject) },
 		func() error { return allow(true) },
 		func() error { return t.limits.Reset(ctx, subject) },
+		func() error { return t.allowEachAlone(ctx, subject) },
+		func() error { return t.limits.Reset(ctx, subject) },
 		func() error { return t.useCode(ctx, limiter.Target{To: subject}) },
 	} {
 		if err := step(); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+func (t trial) allowEachAlone(ctx context.Context, subject string) error {
+	for _, l := range t.alone {
+		res, err := l.Allow(ctx, subject)
+		if err != nil {
+			return err
+		}
+		if !res.Allowed {
+			return fmt.Errorf("%w: rule %q refused a first call", errWrongAnswer, res.Rule)
 		}
 	}
 	return nil

@@ -303,3 +303,15 @@ func TestAWrapperAroundANilPoolIsAnErrorFromNew(t *testing.T) {
 		assert.ErrorContains(t, err, "nil pool")
 	}
 }
+
+func TestAFailoverClientsServerMustNotBeAReplica(t *testing.T) {
+	for role, want := range map[string]error{"master": nil, "replica": driver.ErrReplica, "slave": driver.ErrReplica} {
+		for _, hello := range []any{[]any{"role", role}, map[any]any{"role": role}} {
+			err := checkServer(t.Context(), failoverAddr, func(cmd redis.Cmder) error {
+				cmd.(onceCmd).SetVal(hello)
+				return nil
+			})
+			assert.Equal(t, want, err, hello)
+		}
+	}
+}

@@ -111,8 +111,13 @@ func checkServer(ctx context.Context, addr string, process func(redis.Cmder) err
 	err := process(hello)
 	resp2, _ := hello.Val().([]any)
 	resp3, _ := hello.Val().(map[any]any)
-	if resp3["role"] == "replica" || slices.Contains(resp2, "replica") {
+	if isReplicaRole(resp3["role"]) || slices.ContainsFunc(resp2, isReplicaRole) {
 		return driver.ErrReplica
 	}
 	return driver.PingError(translate(err))
+}
+
+func isReplicaRole(field any) bool {
+	text, _ := field.(string)
+	return driver.IsReplicaRole(text)
 }

@@ -38,7 +38,7 @@ func (p *Pool) open(addr string) *redis.Pool {
 
 func isReplica(field any) bool {
 	text, _ := redis.String(field, nil)
-	return text == "replica"
+	return driver.IsReplicaRole(text)
 }
 
 // disprove sets aside the answers that name a replica, and follows another if there is one.

@@ -105,10 +105,16 @@ func TestNewPoolNamesTheBadURLAndNotItsPassword(t *testing.T) {
 }
 
 func TestASentinelThatNamesAReplicaIsPassedOver(t *testing.T) {
+	for _, role := range []string{"replica", "slave"} {
+		t.Run(role, func(t *testing.T) { checkReplicaIsPassedOver(t, role) })
+	}
+}
+
+func checkReplicaIsPassedOver(t *testing.T, role string) {
 	master, replica := miniredis.RunT(t), miniredis.RunT(t)
 	replica.Server().SetPreHook(func(peer *server.Peer, command string, _ ...string) bool {
 		if command == "HELLO" {
-			peer.WriteStrings([]string{"role", "replica"})
+			peer.WriteStrings([]string{"role", role})
 		}
 		return command == "HELLO"
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	. "github.com/limiter/limiter"
+	"github.com/limiter/limiter/internal/redistest"
 	"github.com/limiter/limiter/internal/storetest"
 	"github.com/limiter/limiter/memory"
 )
@@ -24,6 +25,7 @@ func TestStores(t *testing.T) {
 		"memory": {onMemory, nil}, "memory sharded": {onMemory, Sharded},
 		"miniredis": {onMiniredis, nil}, "miniredis sharded": {onMiniredis, Sharded},
 		"redis": {onRedis, nil}, "redis sharded": {onRedis, Sharded}, "redis found to be sharded": {onRedis, crossSlot},
+		"redis that returns tables by length": {onRedis, func(pool Pool) Pool { return redistest.ReturningTablesByLength(pool.(*redis.Pool)) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

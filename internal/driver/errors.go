@@ -83,12 +83,13 @@ var (
 		fault   Fault
 		pattern *regexp.Regexp
 	}{
-		{NoScript, regexp.MustCompile(`^NOSCRIPT`)},
+		{NoScript, regexp.MustCompile(`^(ERR )?NOSCRIPT`)}, // Kvrocks before 2.9 has the ERR
 		{KeyDenied, regexp.MustCompile(`^NOPERM .* to access `)},
 		{Redirected, regexp.MustCompile(`^(MOVED|ASK)\b`)},
 		{Migrating, regexp.MustCompile(`^TRYAGAIN`)},
 		{CrossSlot, regexp.MustCompile(`^CROSSSLOT|same slot`)},
 		{NotServing, regexp.MustCompile(`^(LOADING|CLUSTERDOWN|BUSY|ERR max number of clients)\b`)},
+		{NotServing, regexp.MustCompile(`^ERR max concurrent connections exceeded`)}, // Upstash
 		{Demoted, regexp.MustCompile(`^(MASTERDOWN|READONLY)\b|READONLY You can't write`)},
 		{Rejected, password},
 		{Rejected, regexp.MustCompile(`^DENIED`)},

@@ -18,6 +18,8 @@ import (
 func TestErrorRepliesAreClassifiedByTheirOwnWords(t *testing.T) {
 	for reply, want := range map[ReplyError]Fault{
 		"NOSCRIPT No matching script.":                                                               NoScript,
+		"ERR NOSCRIPT No matching script. Please use EVAL":                                           NoScript,
+		"ERR max concurrent connections exceeded":                                                    NotServing,
 		"ASK 1 10.0.0.1:6379":                                                                        Redirected,
 		"ERR eval/evalsha command keys must be in same slot":                                         CrossSlot,
 		"BUSY Redis is busy running a script.":                                                       NotServing,

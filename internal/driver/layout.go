@@ -9,6 +9,10 @@ import (
 // that says it is a replica. It may take writes, but they would be lost.
 const ErrReplica = ReplyError("READONLY the server that a Sentinel names as the master is a replica")
 
+// IsReplicaRole reports whether a field of the reply to HELLO is the role of a
+// replica. Dragonfly and Kvrocks use the older word.
+func IsReplicaRole(field string) bool { return field == "replica" || field == "slave" }
+
 var errNoEndpoint = Mark(errors.New(`a Cluster node announces "?" as its host: `+
 	"set cluster-announce-hostname on it, or change cluster-preferred-endpoint-type"), ErrRejected)
 

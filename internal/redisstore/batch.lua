@@ -85,8 +85,9 @@ while done < keyCount do
   until done == stop
 end
 
-if reply[size + 1] then -- a job has left unused cells, and Redis stops at a nil
-  reply[size + 1] = nil
+-- A job may have left unused cells. Redis stops at the first nil, but Dragonfly does not.
+for spare = #reply, size + 1, -1 do
+  reply[spare] = nil
 end
 if math.tointeger then -- a server on Lua 5.4 would return a double as a string
   for i = 1, size do

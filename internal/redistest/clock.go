@@ -2,7 +2,6 @@ package redistest
 
 import (
 	_ "embed" // for the Lua
-	"strings"
 	"sync"
 	"time"
 
@@ -28,27 +27,19 @@ end`
 type Frozen struct {
 	pool    *redis.Pool
 	server  *Server
-	scripts sync.Map // the hash of a script to that script with clock.lua
-	before  func()   // if set, it is called before each script
+	scripts rewriter
 }
 
 // Freeze returns the server with its clock at t.
 func (s *Server) Freeze(t time.Time) *Frozen {
 	s.Do("SET", "clock:now", t.UnixMilli())
 	f := &Frozen{server: s}
+	f.scripts.change = func(source string) string { return clockLua + source }
 	f.pool = f.newPool()
 	return f
 }
 
-func (f *Frozen) newPool() *redis.Pool {
-	pool := f.server.Pool()
-	dial := pool.Dial
-	pool.Dial = func() (redis.Conn, error) {
-		conn, err := dial()
-		return frozenConn{conn, f}, err
-	}
-	return pool
-}
+func (f *Frozen) newPool() *redis.Pool { return f.scripts.wrap(f.server.Pool()) }
 
 // Follow returns a pool whose scripts see the given clock, such as that of a
 // synctest bubble. The clock must not go back.
@@ -56,7 +47,7 @@ func (s *Server) Follow(now func() time.Time) *redis.Pool {
 	var mu sync.Mutex
 	last := now().Truncate(time.Millisecond)
 	f := s.Freeze(last)
-	f.before = func() {
+	f.scripts.before = func() {
 		mu.Lock()
 		defer mu.Unlock()
 		if d := now().Sub(last).Truncate(time.Millisecond); d > 0 {
@@ -89,35 +80,4 @@ func (f *Frozen) eval(script string, arg int64) {
 	defer conn.Close()
 	_, err := conn.Do("eval", script, 0, arg) // rewrite passes over lower case
 	require.NoError(f.server.t, err)
-}
-
-// rewrite puts the clock into a script call. An unknown hash gets NOSCRIPT
-// from Redis, and so the source follows.
-func (f *Frozen) rewrite(command string, args []any) []any {
-	if f.before != nil && strings.HasPrefix(command, "EVAL") {
-		f.before()
-	}
-	switch command {
-	case "EVAL":
-		source := args[0].(string)
-		f.scripts.Store(redis.NewScript(0, source).Hash(), redis.NewScript(0, clockLua+source).Hash())
-		return append([]any{clockLua + source}, args[1:]...)
-	case "EVALSHA":
-		hash, _ := f.scripts.Load(args[0])
-		return append([]any{hash}, args[1:]...)
-	}
-	return args
-}
-
-type frozenConn struct {
-	redis.Conn
-	frozen *Frozen
-}
-
-func (c frozenConn) Do(command string, args ...any) (any, error) {
-	return c.Conn.Do(command, c.frozen.rewrite(command, args)...)
-}
-
-func (c frozenConn) Send(command string, args ...any) error {
-	return c.Conn.Send(command, c.frozen.rewrite(command, args)...)
 }
