@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -314,4 +315,76 @@ func TestAFailoverClientsServerMustNotBeAReplica(t *testing.T) {
 			assert.Equal(t, want, err, hello)
 		}
 	}
+}
+
+func TestAMultiDBClientWithNoHealthyServerIsAnOutage(t *testing.T) {
+	for _, err := range []error{redis.ErrTemporarilyNotAvailable, redis.ErrPermanentlyNotAvailable} {
+		assert.Equal(t, driver.Broken, driver.FaultOf(translate(err)), err)
+	}
+
+	mini := miniredis.RunT(t)
+	client, err := redis.NewMultiDBClient(t.Context(), &redis.MultiDBOptions{
+		Clients:              []redis.MultiDBClientConfig{{Options: &redis.Options{Addr: mini.Addr(), DialerRetries: 1, MaxRetries: -1}}},
+		CircuitBreakerConfig: &redis.MultiDBCircuitBreakerConfig{FailureThreshold: 1},
+	})
+	require.NoError(t, err)
+	pool := NewPool(closing(t, client))
+	res, err := build(t, pool).Allow(t.Context(), "alice")
+	require.NoError(t, err)
+	require.True(t, res.Allowed)
+
+	mini.Close()
+	require.Eventually(t, func() bool {
+		err := client.Ping(t.Context()).Err()
+		return errors.Is(err, redis.ErrTemporarilyNotAvailable) || errors.Is(err, redis.ErrPermanentlyNotAvailable)
+	}, time.Minute, time.Millisecond)
+	for range 5 {
+		res, err := build(t, pool, limiter.WithFailOpen()).Allow(t.Context(), "alice")
+		require.NoError(t, err)
+		assert.True(t, res.Degraded)
+	}
+}
+
+// A timeoutCounter is an Options.Limiter.
+type timeoutCounter struct{ results, timeouts atomic.Int64 }
+
+func (*timeoutCounter) Allow() error { return nil }
+
+func (c *timeoutCounter) ReportResult(err error) {
+	c.results.Add(1)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		c.timeouts.Add(1)
+	}
+}
+
+func TestDroppingIdleConnectionsDoesNotTripTheImportersLimiter(t *testing.T) {
+	mini, counter := miniredis.RunT(t), new(timeoutCounter)
+	client := redis.NewClient(&redis.Options{Addr: mini.Addr(), Limiter: counter})
+	closing(t, client)
+	var held []*redis.Conn
+	for range 5 {
+		conn := client.Conn()
+		require.NoError(t, conn.Ping(t.Context()).Err())
+		held = append(held, conn)
+	}
+	for _, conn := range held {
+		require.NoError(t, conn.Close())
+	}
+	var demoted atomic.Bool
+	demoted.Store(true)
+	mini.Server().SetPreHook(func(peer *server.Peer, command string, _ ...string) bool {
+		refuse := command == "EVALSHA" && demoted.Swap(false)
+		if refuse {
+			peer.WriteError("READONLY You can't write against a read only replica.")
+		}
+		return refuse
+	})
+
+	_, err := build(t, NewPool(client)).Allow(t.Context(), "alice")
+	require.NoError(t, err)
+	assert.Greater(t, mini.TotalConnectionCount(), 5, "the idle connections were dropped")
+	assert.Zero(t, counter.timeouts.Load())
+	before := counter.results.Load()
+	require.NoError(t, client.Ping(t.Context()).Err())
+	assert.Equal(t, before+1, counter.results.Load(), "the client keeps its Limiter")
 }

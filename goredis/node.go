@@ -115,7 +115,11 @@ func (n *node) pool() (_ driver.Stats, idle int) {
 
 // ping checks a connection of the pool that Do uses. timeout bounds each read and write.
 func (n *node) ping(ctx context.Context, timeout time.Duration) error {
-	client := n.current().WithTimeout(timeout)
+	return n.pingThrough(ctx, n.current().WithTimeout(timeout))
+}
+
+// pingThrough is ping through a copy of the server's client.
+func (n *node) pingThrough(ctx context.Context, client *redis.Client) error {
 	return checkServer(ctx, client.Options().Addr, func(cmd redis.Cmder) error {
 		if !n.pipelines.Load() {
 			return client.Process(ctx, cmd)
@@ -130,8 +134,10 @@ func (n *node) ping(ctx context.Context, timeout time.Duration) error {
 func (n *node) dropIdle() {
 	ctx, cancel := context.WithTimeout(context.Background(), probeAfter) // in case it has to dial
 	defer cancel()
+	impatient := n.current().WithTimeout(time.Nanosecond)
+	impatient.Options().Limiter = nil // these timeouts must not trip the importer's circuit breaker
 	for _, idle := n.pool(); idle > 0; idle-- {
-		if err := n.ping(ctx, time.Nanosecond); errors.Is(err, context.DeadlineExceeded) {
+		if err := n.pingThrough(ctx, impatient); errors.Is(err, context.DeadlineExceeded) {
 			return
 		}
 	}

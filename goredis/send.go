@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -81,6 +82,10 @@ func (s *sender) Do(deadline time.Time, commands []driver.Command) {
 // from a hook, a credentials provider or go-redis itself. It is no outage.
 var errFromClient = driver.Mark(errors.New("the client failed"), driver.ErrRejected)
 
+// noHealthyDatabase is in the errors of a MultiDBClient whose servers are all down.
+// Their variables are experimental, so naming them could break an importer's build.
+const noHealthyDatabase = "multidb: no healthy database available"
+
 // translate marks a command's error with what it means to package driver.
 func translate(err error) error {
 	if err == nil {
@@ -95,6 +100,8 @@ func translate(err error) error {
 	case errors.Is(err, redis.ErrClosed), errors.Is(err, redis.ErrClusterTopologyUnhealthy), errors.As(err, &op) && op.Op == "dial":
 		return driver.Unsent(err)
 	case errors.As(err, new(net.Error)), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.ErrClosedPipe):
+		return err
+	case strings.Contains(err.Error(), noHealthyDatabase): // it can follow a write, so it counts as a broken connection
 		return err
 	}
 	return driver.Mark(err, errFromClient)

@@ -29,6 +29,7 @@ type fake struct {
 
 type network struct {
 	refuses bool          // dials fail, and connections break
+	hangsUp bool          // as a proxy with no server: dials succeed, and each command breaks its connection after the delay
 	silent  bool          // commands get no answer
 	delay   time.Duration // before each answer
 	loses   bool          // scripts run, and their replies are lost
@@ -90,6 +91,12 @@ func (c *fakeConn) DoWithTimeout(timeout time.Duration, command string, args ...
 	state, script := c.fake.network(), strings.HasPrefix(command, "EVAL")
 	switch {
 	case state.refuses || state.epoch != c.epoch && !state.oldIsSilent:
+		c.err = io.EOF
+		return nil, c.err
+	case state.hangsUp:
+		if c.err == nil {
+			time.Sleep(state.delay)
+		}
 		c.err = io.EOF
 		return nil, c.err
 	case state.silent || state.epoch != c.epoch || state.delay > timeout:

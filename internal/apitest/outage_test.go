@@ -4,8 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	. "github.com/limiter/limiter"
+	"github.com/limiter/limiter/internal/redistest"
 )
 
 // inBubble runs a test on a clock that moves only when every goroutine waits.
@@ -87,10 +92,13 @@ func TestDeadIdleConnectionsCostNoError(t *testing.T) {
 }
 
 var outages = map[string]network{
-	"refusing": {refuses: true},
-	"silent":   {silent: true},
-	"loading":  {replies: "LOADING Redis is loading the dataset in memory"},
-	"demoted":  {replies: "READONLY You can't write against a read only replica."},
+	"refusing":                    {refuses: true},
+	"silent":                      {silent: true},
+	"a proxy that hangs up":       {hangsUp: true},
+	"a proxy that hangs up late":  {hangsUp: true, delay: 100 * ms},
+	"too many clients on Upstash": {replies: "ERR max concurrent connections exceeded"},
+	"loading":                     {replies: "LOADING Redis is loading the dataset in memory"},
+	"demoted":                     {replies: "READONLY You can't write against a read only replica."},
 }
 
 func TestAnOutageFailsFastAndEndsWithinASecond(t *testing.T) {
@@ -110,7 +118,9 @@ func TestAnOutageFailsFastAndEndsWithinASecond(t *testing.T) {
 					time.Sleep(ms)
 				}
 				assert.Less(t, f.dials.Load(), int64(30), "one probe at a time")
-				assert.ErrorIs(t, l.Reset(ctx, "alice"), ErrUnavailable)
+				err := l.Reset(ctx, "alice")
+				assert.ErrorIs(t, err, ErrUnavailable)
+				assert.ErrorContains(t, err, "circuit breaker")
 
 				f.set(network{epoch: 1})
 				assert.Less(t, timed(func() {
@@ -121,6 +131,80 @@ func TestAnOutageFailsFastAndEndsWithinASecond(t *testing.T) {
 				assert.Equal(t, 2, used(t, l))
 			})
 		})
+	}
+}
+
+func TestOneBrokenConnectionDoesNotOpenTheBreaker(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", plenty, WithFailOpen())
+		allow(t, l, "alice")
+		f.set(network{epoch: 1, delay: 50 * ms}) // so that no caller would wait for a probe
+		assert.True(t, allow(t, l, "alice").Degraded)
+		assert.False(t, allow(t, l, "alice").Degraded)
+	})
+}
+
+func TestAnOpenBreakersErrorHasTheCause(t *testing.T) {
+	for cause, outage := range map[error]network{syscall.ECONNREFUSED: {refuses: true}, io.EOF: {hangsUp: true}, os.ErrDeadlineExceeded: {silent: true}} {
+		inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+			l := build(t, pool, "test", plenty)
+			f.set(outage)
+			_, met := l.Allow(ctx, "alice")
+			require.ErrorIs(t, met, cause)
+			assert.NotContains(t, met.Error(), "circuit breaker")
+			_, err := l.Allow(ctx, "alice")
+			assert.ErrorIs(t, err, cause)
+			assert.ErrorContains(t, err, "circuit breaker")
+		})
+	}
+}
+
+func TestRefusedWritesAreAnOutageOnlyForTheCallsThatWrite(t *testing.T) {
+	for reply, refuseWrites := range map[string]func(*testing.T, *redistest.Server){"MISCONF": failSnapshot, "NOREPLICAS": requireReplica} {
+		t.Run(reply, func(t *testing.T) {
+			server := redistest.Start(t)
+			policy := Policy{Window(2, hour), Blocklist()}
+			pool := server.Pool()
+			closed, open, fallback := build(t, pool, "test", policy), build(t, pool, "test", policy, WithFailOpen()), build(t, pool, "test", policy, WithFallback(2))
+			admit(t, closed.For("spent").Cost(2))
+			require.NoError(t, closed.Block(ctx, "blocked", hour))
+			refuseWrites(t, server)
+			// A new pool meets the fault at its first connection.
+			fresh := build(t, poolFunc(server.Pool().GetContext), "test", policy, WithFailOpen())
+
+			for range 5 {
+				_, err := closed.Allow(ctx, "alice")
+				assert.ErrorIs(t, err, ErrUnavailable)
+				assert.ErrorContains(t, err, reply)
+				for _, l := range []*Limiter{open, fresh} {
+					assert.True(t, admit(t, l.For("alice")).Degraded)
+					for _, subject := range []string{"spent", "blocked"} {
+						res := allow(t, l, subject)
+						assert.False(t, res.Allowed || res.Degraded, subject)
+					}
+					assert.Equal(t, []int{2}, left(t, l, "alice"))
+				}
+			}
+			assert.Equal(t, 1, atOnce(5, func(int) bool { return allow(t, fallback, "alice").Allowed }))
+		})
+	}
+}
+
+// failSnapshot makes a server answer MISCONF.
+func failSnapshot(t *testing.T, server *redistest.Server) {
+	setting, err := redis.Strings(server.Do("CONFIG", "GET", "dir"), nil)
+	require.NoError(t, err)
+	require.NoError(t, os.Mkdir(filepath.Join(setting[1], "dump.rdb"), 0o700)) // where the snapshot should go
+	server.Do("CONFIG", "SET", "save", "3600 1")
+	server.Do("BGSAVE")
+	require.Eventually(t, func() bool { _, err := server.Try("PING"); return err != nil }, minute, ms)
+}
+
+// requireReplica makes a server answer NOREPLICAS.
+func requireReplica(t *testing.T, server *redistest.Server) {
+	server.Do("CONFIG", "SET", "min-replicas-to-write", 1)
+	if _, err := server.Try("EVAL", "return redis.call('SET', 'x', 1)", 0); err == nil {
+		t.Skip("Redis 6.2 lets scripts write with too few replicas")
 	}
 }
 

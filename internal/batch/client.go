@@ -190,7 +190,7 @@ func (c *Client[J]) reroute(n *node[J], r *route, res *result) error {
 		if r.unavailable == maxUnavailableTries {
 			return n.reportOutage(res.Err)
 		}
-	case driver.ShardDown: // the proxy itself is well, so the circuit breaker stays closed
+	case driver.ShardDown, driver.WritesRefused: // other calls still get answers, so the circuit breaker stays closed
 		return breaker.Outage(res.Err)
 	case driver.Broken, driver.TimedOut:
 		c.suspect(r.node)

@@ -13,7 +13,7 @@ import (
 // probeGrace is how long the caller who starts a probe waits for it.
 const probeGrace = 10 * time.Millisecond
 
-// reportOutage opens the breaker, and returns the error for its callers.
+// reportOutage opens the breaker, and returns the error for the call that met the cause.
 func (n *node[J]) reportOutage(cause error) error {
 	now := time.Now()
 	n.mu.Lock()
@@ -43,7 +43,7 @@ func (n *node[J]) probe(timeout time.Duration) error {
 
 // The methods below need n.mu.
 
-// goDown opens the breaker for all calls, and returns their error.
+// goDown opens the breaker for all calls, and returns the outage.
 func (n *node[J]) goDown(now time.Time, cause error) error {
 	err := n.breaker.Down(now, cause)
 	n.distrustIdle()

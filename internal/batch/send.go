@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -127,34 +128,33 @@ func (n *node[J]) exchange(w *worker[J], conn driver.Conn, ioDeadline time.Time,
 	return yield
 }
 
-// answerLost answers the calls whose connection failed with err. That is an
-// outage only if a new connection is not rejected: Redis hangs up on a client
-// that lacks a password or a certificate.
+// answerLost answers the calls whose connection failed with err. A new connection
+// tells why. If it is rejected, there is no outage: Redis hangs up on a client that
+// lacks a password or a certificate. If it fails too, the circuit breaker opens.
 func (n *node[J]) answerLost(w *worker[J], err error) {
+	began := time.Now()
+	reason := n.probeWhileAwaited(w)
+	notServing := driver.FaultOf(reason) == driver.NotServing
 	res := n.client.failure(err)
-	if res.fault == driver.Broken {
+	switch {
+	case driver.IsRejection(reason):
+		res = n.client.failure(reason)
+	case res.fault == driver.Broken:
 		res.Err = breaker.Outage(res.Err)
-	}
-	// While no probe is answered, the watch counts silence and keeps the deadlines.
-	for slices.ContainsFunc(w.calls, func(p *pending[J]) bool { return !p.gone() }) {
-		reason := n.probe(min(time.Until(w.overdue), dialTimeout))
-		fault := driver.FaultOf(reason)
-		if driver.IsRejection(reason) {
-			res = n.client.failure(reason)
-		} else if fault == driver.NotServing && res.fault == driver.TimedOut {
-			res.Err = breaker.Outage(n.client.failure(reason).Err)
-		}
-		if fault != driver.DialTimedOut {
-			break
-		}
-		time.Sleep(resendPause)
+	case res.fault == driver.TimedOut && notServing:
+		res.Err = breaker.Outage(n.client.failure(reason).Err)
 	}
 
 	now := time.Now()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if res.fault == driver.Rejected {
+	// An error reply, such as having no room for the probe, comes from a server that is there.
+	unreachable := notServing && !errors.As(reason, new(driver.ReplyError))
+	switch {
+	case res.fault == driver.Rejected:
 		n.breaker.Rejected(res.Err, w.since, now)
+	case unreachable && !n.breaker.LastReply().After(began):
+		_ = n.goDown(now, n.client.failure(reason).Err)
 	}
 	for _, p := range w.calls {
 		if !p.gone() {
@@ -163,4 +163,18 @@ func (n *node[J]) answerLost(w *worker[J], err error) {
 	}
 	w.calls = nil
 	n.enter(w, ready, now)
+}
+
+// probeWhileAwaited returns the result of the first probe that does not time out,
+// or nil if the worker's callers leave first. Meanwhile the watch counts silence
+// and keeps their deadlines.
+func (n *node[J]) probeWhileAwaited(w *worker[J]) error {
+	for slices.ContainsFunc(w.calls, func(p *pending[J]) bool { return !p.gone() }) {
+		err := n.probe(min(time.Until(w.overdue), dialTimeout))
+		if driver.FaultOf(err) != driver.DialTimedOut {
+			return err
+		}
+		time.Sleep(resendPause)
+	}
+	return nil
 }

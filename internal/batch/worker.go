@@ -143,7 +143,8 @@ func (n *node[J]) next(w *worker[J]) (check driver.Check, others int, ok bool) {
 	roundTrip := n.inFlight.typical()
 	idle := now.Sub(n.lastUsed[others])
 	pingTimeout := min(n.watch.timeout/2, maxPingTimeout)
-	check.Ping = idle > driver.TrustIdle+roundTrip
+	check.PingNew = !n.breaker.Closed()
+	check.Ping = check.PingNew || idle > driver.TrustIdle+roundTrip
 	check.Timeout = max(pingTimeout, 2*roundTrip) + n.watch.slack()
 	return check, others, true
 }

@@ -24,6 +24,9 @@ var ErrOutage = errors.New("cannot be reached")
 // Outage returns an error that matches ErrOutage and the cause.
 func Outage(cause error) error { return fmt.Errorf("%w: %w", ErrOutage, cause) }
 
+// failedFast returns the error for a call that was not tried, because of an earlier outage.
+func failedFast(outage error) error { return fmt.Errorf("the circuit breaker is open: %w", outage) }
+
 var (
 	errSilent   = Outage(fmt.Errorf("no reply in time: %w", os.ErrDeadlineExceeded))
 	errOverload = fmt.Errorf("too many calls, too few connections or a busy process: %w", os.ErrDeadlineExceeded)
@@ -49,7 +52,7 @@ const (
 type Breaker struct {
 	state   state
 	expires time.Time // of an open state
-	cause   error     // of the state down
+	err     error     // for the calls that an open state fails
 
 	silence   time.Duration // since lastReply
 	lastReply time.Time
@@ -68,15 +71,11 @@ func (b *Breaker) Closed() bool { return b.state == closed }
 
 // Check returns the outage that holds for a call with the timeout, or nil.
 func (b *Breaker) Check(now time.Time, timeout time.Duration) error {
-	switch {
-	case now.After(b.expires):
+	holds := b.state == down || (b.state == silent && b.silence >= timeout)
+	if !holds || now.After(b.expires) {
 		return nil
-	case b.state == down:
-		return b.cause
-	case b.state == silent && b.silence >= timeout:
-		return errSilent
 	}
-	return nil
+	return b.err
 }
 
 // LastReply returns when the server was last heard from.
@@ -97,12 +96,13 @@ func (b *Breaker) Rejected(err error, began, now time.Time) {
 	b.rejection, b.rejectionTook = err, took
 }
 
-// Down is the event that the server is not serving. It returns the error for its callers.
+// Down is the event that the server is not serving. It returns the error for the call that found that.
 func (b *Breaker) Down(now time.Time, cause error) error {
 	b.forgetRejection()
-	b.state, b.cause = down, Outage(cause)
+	outage := Outage(cause)
+	b.state, b.err = down, failedFast(outage)
 	b.KeepOpen(now)
-	return b.cause
+	return outage
 }
 
 // TimedOut is the event that a call has run out of time. It returns that call's
@@ -118,7 +118,7 @@ func (b *Breaker) TimedOut(now time.Time, timeout time.Duration) error {
 		return errOverload
 	}
 	if b.state == closed || now.After(b.expires) {
-		b.state, b.cause = silent, nil
+		b.state, b.err = silent, failedFast(errSilent)
 	}
 	b.silence = max(b.silence, timeout)
 	b.KeepOpen(now)
@@ -142,7 +142,7 @@ func (b *Breaker) Resumed(now, idleSince time.Time) {
 }
 
 func (b *Breaker) close() {
-	b.state, b.cause = closed, nil
+	b.state, b.err = closed, nil
 	b.forgetRejection()
 }
 

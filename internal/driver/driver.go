@@ -58,12 +58,15 @@ type Node interface {
 // TrustIdle is how long an idle connection is used without a PING.
 const TrustIdle = time.Second
 
-// A Check says how to test an idle connection before it is used. A dead one
+// A Check says how to test a connection before it is used. A dead one
 // fails just as a lost reply does, and only a PING is safe to send again.
 type Check struct {
 	// Ping says that idle connections may be dead: there was a failure or a pause.
 	Ping bool
-	// Timeout bounds such a PING. If it passes, drop all idle connections and dial.
+	// PingNew says that a new connection may be dead too, because the last outage is
+	// not known to be over. A proxy accepts connections with no server behind it.
+	PingNew bool
+	// Timeout bounds the PING on an idle connection. If it passes, drop all idle connections and dial.
 	Timeout time.Duration
 }
 

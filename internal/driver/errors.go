@@ -67,10 +67,11 @@ const (
 	NoScript
 	KeyDenied // the ACL denies one of the declared keys
 	CrossSlot
-	Redirected // MOVED or ASK
-	Migrating  // TRYAGAIN
-	NotServing // the connection was refused, or the server says that it cannot serve
-	Demoted    // NotServing, and it will stay so on this connection
+	Redirected    // MOVED or ASK
+	Migrating     // TRYAGAIN
+	NotServing    // the connection was refused, or the server says that it cannot serve
+	Demoted       // NotServing, and it will stay so on this connection
+	WritesRefused // the server answers, but takes no writes: MISCONF or NOREPLICAS
 )
 
 // The patterns for error replies. Some replies quote a user's name, so a pattern
@@ -91,6 +92,7 @@ var (
 		{NotServing, regexp.MustCompile(`^(LOADING|CLUSTERDOWN|BUSY|ERR max number of clients)\b`)},
 		{NotServing, regexp.MustCompile(`^ERR max concurrent connections exceeded`)}, // Upstash
 		{Demoted, regexp.MustCompile(`^(MASTERDOWN|READONLY)\b|READONLY You can't write`)},
+		{WritesRefused, regexp.MustCompile(`(^|: -?)(MISCONF|NOREPLICAS) `)},
 		{Rejected, password},
 		{Rejected, regexp.MustCompile(`^DENIED`)},
 		// twemproxy gives the C library's text for the error. The last two are Envoy's.
@@ -164,9 +166,10 @@ func HungUp(err error) bool {
 }
 
 // PingError returns the error of a PING, or nil if it still shows that Redis is
-// serving, as when the user may not run PING.
+// serving, as when the user may not run PING, or a snapshot has failed.
 func PingError(err error) error {
-	if fault := FaultOf(err); fault == Other || fault == ShardDown {
+	switch FaultOf(err) {
+	case Other, ShardDown, WritesRefused:
 		return nil
 	}
 	return err

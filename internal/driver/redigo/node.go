@@ -19,16 +19,18 @@ const hiddenIdle = 8
 func (n node) Conn(ctx context.Context, check driver.Check) (driver.Conn, error) {
 	c := &conn{pool: n.pool, borrowing: borrowing{Context: ctx, pingTimeout: check.Timeout}}
 	for try := 0; ; try++ {
-		needsPing := check.Ping && n.mayHaveIdle() // a new connection needs none
+		mayBeDead := check.Ping && n.mayHaveIdle()
 		var err error
 		if c.redis, err = Borrow(&c.borrowing, n.pool); err != nil {
 			return nil, Translate(err)
 		}
 		err = Translate(c.redis.Err())
-		if err == nil && needsPing {
-			if pingedByPool := c.borrowing.pinged.Swap(false); !pingedByPool {
-				err = ping(c.redis, check.Timeout)
-			}
+		switch {
+		case err != nil:
+		case mayBeDead:
+			err = c.pingOnce(check.Timeout)
+		case check.PingNew:
+			err = c.pingOnce(pingTimeout)
 		}
 		if err == nil {
 			return c, nil
@@ -37,7 +39,7 @@ func (n node) Conn(ctx context.Context, check driver.Check) (driver.Conn, error)
 
 		fault := driver.FaultOf(err)
 		wasDead := fault == driver.Broken || fault == driver.TimedOut
-		if !needsPing || !wasDead || try >= n.mostTries() {
+		if !mayBeDead || !wasDead || try >= n.mostTries() {
 			return nil, err
 		}
 		if fault == driver.TimedOut {
@@ -45,6 +47,14 @@ func (n node) Conn(ctx context.Context, check driver.Check) (driver.Conn, error)
 			check.Timeout += check.Timeout / 4 // the server may only be far away
 		}
 	}
+}
+
+// pingOnce sends PING, unless the pool has just done so.
+func (c *conn) pingOnce(timeout time.Duration) error {
+	if pingedByPool := c.borrowing.pinged.Swap(false); pingedByPool {
+		return nil
+	}
+	return ping(c.redis, timeout)
 }
 
 func (n node) mayHaveIdle() bool {
