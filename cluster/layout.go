@@ -11,6 +11,7 @@ import (
 	"github.com/gomodule/redigo/redis"
 	"github.com/mna/redisc"
 
+	"github.com/limiter/limiter/internal/driver"
 	"github.com/limiter/limiter/internal/driver/redigo"
 )
 
@@ -23,7 +24,8 @@ type slotRange struct {
 var errLayout = errors.New("cluster: a node named no slots, or named them wrongly")
 
 // fetchLayout asks node, through its pool, who serves each slot.
-func fetchLayout(ctx context.Context, pool redigo.Pool, node string) ([]slotRange, error) {
+func fetchLayout(ctx context.Context, pool redigo.Pool, node string) (_ []slotRange, err error) {
+	defer driver.Recover(&err)
 	conn, err := redigo.Borrow(ctx, pool)
 	if err != nil {
 		return nil, err

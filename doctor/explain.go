@@ -55,6 +55,9 @@ var fixes = []struct {
 
 // advise says what err means, and how to fix it.
 func (p *prober) advise(err error) string {
+	if errors.Is(err, driver.ErrPanicked) {
+		return "your own code panicked. Look in the pool, and in any hook, dialer or credentials provider"
+	}
 	text := err.Error()
 	if denied := commandDenied.FindStringSubmatch(text); denied != nil && denied[1] != "" {
 		return grant(denied[1])
@@ -113,6 +116,7 @@ func (p *prober) address(ctx context.Context) string {
 	ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 	go func() {
 		defer cancel()
+		defer driver.Recover(new(error))
 		_ = p.driver.Node("").Probe(ctx) // the caller already has the error
 	}()
 	<-ctx.Done()

@@ -115,10 +115,17 @@ func (n *node) pool() (_ driver.Stats, idle int) {
 
 // ping checks a connection of the pool that Do uses. timeout bounds each read and write.
 func (n *node) ping(ctx context.Context, timeout time.Duration) error {
-	return n.pingThrough(ctx, n.current().WithTimeout(timeout))
+	return n.pingThrough(ctx, n.copyClient(timeout))
 }
 
-// pingThrough is ping through a copy of the server's client.
+// copyClient returns a client that shares the server's pools, and has options of its own.
+func (n *node) copyClient(timeout time.Duration) *redis.Client {
+	client := n.current().WithTimeout(timeout)
+	recoverInLogin(client.Options())
+	return client
+}
+
+// pingThrough is ping through a client from copyClient.
 func (n *node) pingThrough(ctx context.Context, client *redis.Client) error {
 	return checkServer(ctx, client.Options().Addr, func(cmd redis.Cmder) error {
 		if !n.pipelines.Load() {
@@ -134,7 +141,7 @@ func (n *node) pingThrough(ctx context.Context, client *redis.Client) error {
 func (n *node) dropIdle() {
 	ctx, cancel := context.WithTimeout(context.Background(), probeAfter) // in case it has to dial
 	defer cancel()
-	impatient := n.current().WithTimeout(time.Nanosecond)
+	impatient := n.copyClient(time.Nanosecond)
 	impatient.Options().Limiter = nil // these timeouts must not trip the importer's circuit breaker
 	for _, idle := n.pool(); idle > 0; idle-- {
 		if err := n.pingThrough(ctx, impatient); errors.Is(err, context.DeadlineExceeded) {

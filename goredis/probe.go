@@ -30,7 +30,7 @@ func connectOrProbe(ctx context.Context, connect, probe func(context.Context) er
 		}
 	})
 	connected := make(chan error, 1)
-	go func() { connected <- connect(ctx) }()
+	go func() { connected <- driver.Catch(func() error { return connect(ctx) }) }()
 	var err error
 	select {
 	case err = <-connected:
@@ -49,7 +49,8 @@ func connectOrProbe(ctx context.Context, connect, probe func(context.Context) er
 }
 
 // probe checks a server on a connection outside the client's pools.
-func probe(ctx context.Context, o *redis.Options) error {
+func probe(ctx context.Context, o *redis.Options) (err error) {
+	defer driver.Recover(&err) // it runs on goroutines of its own too
 	if err := driver.CheckEndpoint(o.Addr); err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
+	"github.com/gomodule/redigo/redis"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -145,4 +146,16 @@ func TestAHungSentinelDoesNotHideAWrongPassword(t *testing.T) {
 		require.ErrorContains(t, err, "password")
 		assert.False(t, res.Allowed)
 	}
+}
+
+func TestAPanicInTheDialerIsAnErrorAndNoOutage(t *testing.T) {
+	pool, err := sentinel.NewPool("redis://main", []string{"redis://" + startFake(t, miniredis.RunT(t)).Addr()},
+		redis.DialNetDial(func(string, string) (net.Conn, error) { panic("no tunnel") }))
+	require.NoError(t, err)
+	defer pool.Close()
+	l, err := limiter.New(pool, "s", limiter.Policy{limiter.Cooldown(time.Hour)}, limiter.WithFailOpen())
+	require.NoError(t, err)
+	res, err := l.Allow(t.Context(), "alice")
+	assert.ErrorContains(t, err, "no tunnel")
+	assert.False(t, res.Allowed)
 }

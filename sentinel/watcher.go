@@ -9,6 +9,7 @@ import (
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/limiter/limiter/internal/driver"
+	"github.com/limiter/limiter/internal/driver/redigo"
 )
 
 // A watcher is one Sentinel.
@@ -38,8 +39,9 @@ func (w *watcher) ask(ctx context.Context, name string) answer {
 	}
 }
 
-func (w *watcher) askOnce(ctx context.Context, name string) answer {
-	conn, err := w.pool.GetContext(ctx)
+func (w *watcher) askOnce(ctx context.Context, name string) (a answer) {
+	defer driver.Recover(&a.err)
+	conn, err := redigo.Borrow(ctx, w.pool)
 	if err != nil {
 		return answer{err: err}
 	}

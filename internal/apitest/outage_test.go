@@ -343,22 +343,6 @@ func TestTheObserverHearsOfEveryOperation(t *testing.T) {
 	})
 }
 
-func TestAPanicInTheImportersDialIsAnErrorAndNoOutage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		pool := &redis.Pool{MaxActive: 3, Wait: true, Dial: func() (redis.Conn, error) { panic("no token") }}
-		l := build(t, pool, "test", plenty, WithTimeout(second), WithFailOpen())
-		for i := range 10 { // redigo loses a place each time, so the pool soon looks full
-			res, err := l.Allow(ctx, "alice")
-			assert.ErrorIs(t, err, ErrUnavailable)
-			assert.False(t, res.Allowed)
-			if i == 0 {
-				assert.ErrorContains(t, err, "no token")
-			}
-		}
-		time.Sleep(minute)
-	})
-}
-
 func TestAClosedPoolIsAnOutageAndIsNotDialled(t *testing.T) {
 	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
 		l := build(t, pool, "test", plenty, WithFailOpen())

@@ -14,7 +14,7 @@ import (
 // the network, so a caller can leave whatever the pool or the server is doing.
 type node[J any] struct {
 	client *Client[J]
-	server driver.Node
+	server server
 
 	mu       sync.Mutex
 	queue    queue[J]
@@ -35,7 +35,7 @@ type node[J any] struct {
 }
 
 func newNode[J any](c *Client[J], name string) *node[J] {
-	return &node[J]{client: c, server: c.driver.Node(name), inFlight: inFlight{limit: minInFlight}}
+	return &node[J]{client: c, server: server{c.driver.Node(name)}, inFlight: inFlight{limit: minInFlight}}
 }
 
 // distrustIdle has every idle connection checked before its next use. It needs n.mu.

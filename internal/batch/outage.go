@@ -29,7 +29,7 @@ func (n *node[J]) probe(timeout time.Duration) error {
 	// before our first write, the write fails and the reason is never read.
 	const tries = 24
 	for try := 1; ; try++ {
-		err := n.server.Probe(ctx)
+		err := n.server.probe(ctx)
 		if err == nil {
 			return nil
 		}

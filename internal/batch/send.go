@@ -87,13 +87,13 @@ func (n *node[J]) fill(w *worker[J], now time.Time) {
 
 // exchange sends the worker's calls, closes conn and answers them. It reports
 // whether the worker should yield before its next batch.
-func (n *node[J]) exchange(w *worker[J], conn driver.Conn, ioDeadline time.Time, others int) (yield bool) {
+func (n *node[J]) exchange(w *worker[J], conn connection, ioDeadline time.Time, others int) (yield bool) {
 	b := &w.batch
 	b.encode(n.client, w.calls)
-	conn.Do(ioDeadline, b.commands)
+	conn.do(ioDeadline, b.commands)
 	now := time.Now()
 	outcome := b.decode(n.client, now.Sub(w.since))
-	conn.Close(outcome.discard)
+	conn.close(outcome.discard)
 
 	n.mu.Lock()
 	if outcome.served {
@@ -116,7 +116,7 @@ func (n *node[J]) exchange(w *worker[J], conn driver.Conn, ioDeadline time.Time,
 	n.mu.Unlock()
 
 	if farAway {
-		pool := n.server.Stats()
+		pool := n.server.stats()
 		n.mu.Lock()
 		n.inFlight.setBound(pool)
 		n.mu.Unlock()

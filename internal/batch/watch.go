@@ -83,7 +83,7 @@ func (n *node[J]) tick() {
 	t := &n.watch
 	if slices.ContainsFunc(n.workers, func(w *worker[J]) bool { return w.phase != ready && !w.abandoned }) {
 		n.mu.Unlock()
-		pool := n.server.Stats()
+		pool := n.server.stats()
 		n.mu.Lock()
 		n.notePool(pool)
 	}

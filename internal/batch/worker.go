@@ -105,7 +105,7 @@ func (n *node[J]) work(w *worker[J]) {
 		}
 		// The connection comes first and the batch second, so that whoever gives
 		// up during a dial is not sent.
-		conn, err := n.server.Conn(w.ctx, check)
+		conn, err := n.server.connect(w.ctx, check)
 		if err != nil {
 			pause := n.connectFailed(w, driver.Unsent(err))
 			time.Sleep(pause)
@@ -113,7 +113,7 @@ func (n *node[J]) work(w *worker[J]) {
 		}
 		ioDeadline, ok := n.take(w, others)
 		if !ok {
-			conn.Close(false)
+			conn.close(false)
 			continue
 		}
 		yield := n.exchange(w, conn, ioDeadline, others)

@@ -44,6 +44,8 @@ type Router interface {
 // A Node is one server and the pool of connections to it. It is safe for
 // concurrent use. No caller of a limiter waits inside its methods or those of a
 // Conn, so they may overrun a deadline, at the cost of a goroutine meanwhile.
+// They may pass on a panic of the importer's code, but must never use the
+// connection on which it happened again.
 type Node interface {
 	// Conn borrows a connection. ctx has no deadline, and is cancelled when a
 	// dial has taken too long. Any error counts as [Unsent].

@@ -14,9 +14,16 @@ type conn struct {
 	redis     redis.Conn
 	pool      Pool
 	borrowing borrowing
+	unread    int // the most replies that are still due; after Do, above 0 only if it panicked
 }
 
 func (c *conn) Do(deadline time.Time, commands []driver.Command) {
+	c.unread = 2 * len(commands) // each may have an ASKING
+	c.roundTrip(deadline, commands)
+	c.unread = 0
+}
+
+func (c *conn) roundTrip(deadline time.Time, commands []driver.Command) {
 	if first := &commands[0]; len(commands) == 1 && !first.Asking {
 		first.Reply, first.Err = do(c.redis, time.Until(deadline), first.Args[0].(string), first.Args[1:]...)
 		return
@@ -65,12 +72,15 @@ func (c *conn) pipeline(deadline time.Time, commands []driver.Command) ([]any, e
 }
 
 func (c *conn) Close(discarding bool) {
-	if !discarding {
+	switch {
+	case discarding:
+		discard(c.redis, c.unread)
+		dropIdle(c.pool)
+	case c.unread > 0:
+		discard(c.redis, c.unread)
+	default:
 		_ = c.redis.Close()
-		return
 	}
-	discard(c.redis)
-	dropIdle(c.pool)
 }
 
 // errNoTimeouts is what redigo returns, having sent nothing, for a wrapped
@@ -85,13 +95,4 @@ func do(conn redis.Conn, timeout time.Duration, command string, args ...any) (an
 		reply, err = conn.Do(command, args...)
 	}
 	return reply, Translate(err)
-}
-
-// discard breaks conn and closes it, so that its pool does not keep it.
-func discard(conn redis.Conn) {
-	if _, err := redis.ReceiveWithTimeout(conn, 1); errors.Is(err, errNoTimeouts) {
-		_, _ = conn.Do("QUIT")
-		_, _ = conn.Do("PING")
-	}
-	_ = conn.Close()
 }

@@ -24,7 +24,7 @@ func (n node) Conn(ctx context.Context, check driver.Check) (driver.Conn, error)
 		if c.redis, err = Borrow(&c.borrowing, n.pool); err != nil {
 			return nil, Translate(err)
 		}
-		err = Translate(c.redis.Err())
+		err = Translate(driver.Catch(c.redis.Err))
 		switch {
 		case err != nil:
 		case mayBeDead:
@@ -35,7 +35,7 @@ func (n node) Conn(ctx context.Context, check driver.Check) (driver.Conn, error)
 		if err == nil {
 			return c, nil
 		}
-		_ = c.redis.Close()
+		closeAfterPing(c.redis, err)
 
 		fault := driver.FaultOf(err)
 		wasDead := fault == driver.Broken || fault == driver.TimedOut
@@ -88,8 +88,9 @@ func (n node) Probe(ctx context.Context) error {
 	if err != nil {
 		return Translate(err)
 	}
-	defer c.Close()
-	return ping(c, timeLeft(ctx))
+	err = ping(c, timeLeft(ctx))
+	closeAfterPing(c, err)
+	return err
 }
 
 func (n node) Stats() driver.Stats {
@@ -103,7 +104,8 @@ func (n node) Stats() driver.Stats {
 }
 
 // ping reports whether a serving Redis is behind conn.
-func ping(conn redis.Conn, timeout time.Duration) error {
-	_, err := do(conn, timeout, "PING")
+func ping(conn redis.Conn, timeout time.Duration) (err error) {
+	defer driver.Recover(&err)
+	_, err = do(conn, timeout, "PING")
 	return driver.PingError(err)
 }

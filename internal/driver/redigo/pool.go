@@ -3,7 +3,6 @@ package redigo
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -33,15 +32,14 @@ func Borrow(ctx context.Context, pool Pool) (conn redis.Conn, err error) {
 	return pool.GetContext(ctx)
 }
 
-// recoverTo turns a panic into an error. The importer cannot recover on our
-// goroutines, so a panic in its Dial would end the process.
+// recoverTo is [driver.Recover], except that redigo's own panic means a closed pool.
 func recoverTo(err *error) {
 	switch cause := recover(); {
 	case cause == nil:
 	case racedWithClose(cause):
 		*err = errClosed
 	default:
-		*err = driver.Mark(fmt.Errorf("the pool panicked: %v", cause), driver.ErrRejected)
+		*err = driver.Panicked(cause)
 	}
 }
 
@@ -126,6 +124,6 @@ func dropIdle(pool Pool) {
 		if err != nil {
 			return
 		}
-		discard(conn)
+		discard(conn, 0)
 	}
 }
