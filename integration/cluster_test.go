@@ -220,3 +220,26 @@ func TestAClusterRecoversFromTheLossOfAMaster(t *testing.T) {
 func settle(t *testing.T, master *redistest.Server) {
 	eventually(t, "the replica keeps up", func() bool { return says(master, `state=online,offset=[1-9]\d{3}`, "INFO", "replication") })
 }
+
+// While a hash slot migrates, a script cannot touch a key that it has deleted.
+func TestAnUpdateIsWholeWhileItsHashSlotMigrates(t *testing.T) {
+	t.Parallel()
+	all := startCluster(t, 2, 0, "15000")
+	withEachClient(t, func(t *testing.T, c client) {
+		policy := limiter.Policy{limiter.Concurrent(5, time.Hour), limiter.Window(5, time.Hour), limiter.Sliding(5, time.Hour), limiter.Bucket(1, time.Hour, 5)}
+		l := build(t, c.cluster(t, settings{}, all[0].Addr).pool, c.name, policy, limiter.WithTimeout(patience))
+		for subject, update := range map[string]func(subject string, res limiter.Result){
+			"refunded": func(_ string, res limiter.Result) { assert.NoError(t, res.Refund(ctx)) },
+			"reset":    func(subject string, _ limiter.Result) { assert.NoError(t, l.Reset(ctx, subject)) },
+		} {
+			res := allow(t, l, subject)
+			slot := redisc.Slot(c.name + ":" + subject)
+			owner := slot * 2 / redisc.HashSlots
+			from, to := all[owner], all[1-owner]
+			to.Do("CLUSTER", "SETSLOT", slot, "IMPORTING", id(from))
+			from.Do("CLUSTER", "SETSLOT", slot, "MIGRATING", id(to))
+			update(subject, res)
+			assert.Zero(t, from.Do("CLUSTER", "COUNTKEYSINSLOT", slot), subject)
+		}
+	})
+}

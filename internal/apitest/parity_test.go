@@ -164,6 +164,7 @@ func (g *gate) GetContext(ctx context.Context) (redis.Conn, error) {
 }
 
 // The script reads all of a batch's keys once, so each job must see what the earlier ones wrote.
+// The updates of a batch run before its decisions.
 func TestABatchForOneSubjectAgreesWithCallsOneByOne(t *testing.T) {
 	t.Parallel()
 	open := onRedis(t)
@@ -184,11 +185,20 @@ func TestABatchForOneSubjectAgreesWithCallsOneByOne(t *testing.T) {
 				ops := rapid.SliceOfN(rapid.SampledFrom([]string{"allow", "refund", "allow", "peek", "charge", "block", "reset"}), 3, 8).Draw(t, "ops")
 				results, openGate := make([][2]Result, len(ops)+1), gated.shut()
 				var calls sync.WaitGroup
+				var decisions []func()
 				for i, op := range append(ops, "peek") {
 					refunded := recent(t, "refunded", append([][2]Result{{}}, earlier...))
-					results[i][0] = callByName(oneByOne, op, refunded[0])
+					alone := func() { results[i][0] = callByName(oneByOne, op, refunded[0]) }
+					if op == "allow" || op == "peek" {
+						decisions = append(decisions, alone)
+					} else {
+						alone()
+					}
 					calls.Go(func() { results[i][1] = callByName(batched, op, refunded[1]) })
 					synctest.Wait()
+				}
+				for _, decide := range decisions {
+					decide()
 				}
 				openGate()
 				calls.Wait()

@@ -30,10 +30,13 @@ func (b *batch[J]) encode(c *Client[J], calls []*pending[J]) {
 	sharded := c.Sharded()
 	for _, p := range calls {
 		var tag uint64
+		how := p.sending
 		if sharded {
 			tag = p.Tag
+			// While a hash slot migrates, a script cannot touch a key that an earlier job has deleted.
+			how.alone = how.alone || p.Update
 		}
-		g := b.groupFor(tag, p.sending)
+		g := b.groupFor(tag, how)
 		g.calls = append(g.calls, p)
 		g.jobs = append(g.jobs, p.Job)
 		g.answers = append(g.answers, Answer{})

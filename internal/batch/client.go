@@ -3,8 +3,8 @@
 // overload before sending, resends only what certainly did not run, and fails
 // fast during an outage. It knows no rules and no Redis client.
 //
-// Each server has a node (node.go) with a queue (queue.go). Workers borrow a
-// connection (worker.go) and send a batch on it (send.go, batch.go), as many at
+// Each server has a node (node.go) with two queues (queue.go). Workers borrow a
+// connection (worker.go, server.go) and send a batch on it (send.go, batch.go), as many at
 // once as the round trip asks for (inflight.go). One timer keeps the deadlines
 // and measures silence (watch.go), for the circuit breaker (package breaker), which
 // callers probe while it is open (outage.go).
@@ -57,6 +57,9 @@ type Call[J any] struct {
 	Tag uint64
 	// Owner identifies the limiter. Owners take turns in a long queue.
 	Owner uint64
+	// Update says that the job is about work that is done or running. It goes before
+	// the other jobs, which are decisions. When sharded, it shares no script call.
+	Update bool
 	// Timeout is the limiter's. Silence is an outage for this call once it has
 	// lasted three quarters of it.
 	Timeout  time.Duration

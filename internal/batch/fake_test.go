@@ -94,7 +94,8 @@ func inBubble(t *testing.T, test func(t *testing.T, f *fake)) {
 		f.only.mu.Lock()
 		defer f.only.mu.Unlock()
 		assert.False(t, f.only.watch.running, "the timer still runs")
-		assert.Equal(t, [4]int{}, [4]int{f.only.active, f.only.ready, f.only.queue.len, f.only.queue.weight})
+		queues := &f.only.queues
+		assert.Equal(t, [5]int{}, [5]int{f.only.active, f.only.ready, queues.len(), queues.updates.weight, queues.decisions.weight})
 	})
 }
 

@@ -98,7 +98,7 @@ func (f *inFlight) tooLate(start, now, deadline time.Time, load load) bool {
 	return left <= 0 || left < f.shortest
 }
 
-// A load says how long the queue is.
+// A load says how long a queue is.
 type load int
 
 const (

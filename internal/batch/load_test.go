@@ -177,3 +177,74 @@ func TestAHeavyCallIsServedAmongManyLightOnes(t *testing.T) {
 		assert.Less(t, r.took, 500*ms)
 	})
 }
+
+// floodWith makes four times as many calls as can be served, each of one kind but every 50th.
+func floodWith(t *testing.T, f *fake, updates bool, timeout time.Duration) (flood, others []report) {
+	f.pool.MaxActive = 4
+	f.set(network{roundTrip: 30 * ms})
+	reports := paced(8000, ms/4, func(i int) report {
+		isOther := i%50 == 0
+		return send(t.Context(), f.Client, Call[*job]{Weight: 12, Timeout: timeout, Update: updates != isOther})
+	})
+	for i, r := range reports {
+		if i%50 == 0 {
+			others = append(others, r)
+		} else {
+			flood = append(flood, r)
+		}
+	}
+	return flood, others
+}
+
+func TestAFloodOfOneKindShedsNoneOfTheOther(t *testing.T) {
+	for _, updates := range []bool{false, true} {
+		for _, timeout := range []time.Duration{70 * ms, 500 * ms} {
+			inBubble(t, func(t *testing.T, f *fake) {
+				flood, others := floodWith(t, f, updates, timeout)
+				assert.Greater(t, count(t, flood).failed, 4000)
+				assert.Equal(t, tally{served: len(others)}, count(t, others), "a flood of updates: %v, timeout %v", updates, timeout)
+			})
+		}
+	}
+}
+
+func TestABatchTakesUpdatesFirstAndKeepsAQuarterForDecisions(t *testing.T) {
+	for _, c := range []struct{ updates, decisions, wantUpdates, wantDecisions int }{
+		{300, 300, 144, 48}, {300, 10, 182, 10}, {10, 300, 10, 182}, {300, 0, 192, 0},
+	} {
+		inBubble(t, func(t *testing.T, f *fake) {
+			var first []string
+			f.set(network{reply: func(command driver.Command) error {
+				f.locked(func() {
+					if len(command.Args)-2 == batchWeight && first == nil {
+						for _, j := range command.Args[2:] {
+							first = append(first, j.(*job).key)
+						}
+					}
+				})
+				return nil
+			}})
+			var calls []Call[*job]
+			for range c.decisions {
+				calls = append(calls, Call[*job]{Job: &job{key: "decision"}})
+			}
+			for range c.updates {
+				calls = append(calls, Call[*job]{Job: &job{key: "update"}, Update: true})
+			}
+			f.together(calls...)
+			want := append(slices.Repeat([]string{"update"}, c.wantUpdates), slices.Repeat([]string{"decision"}, c.wantDecisions)...)
+			assert.Equal(t, want, first, c)
+		})
+	}
+}
+
+func TestWhenShardedAnUpdateSharesNoScriptCall(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake) {
+		calls := []Call[*job]{{}, {Update: true}, {}, {Update: true}}
+		f.together(calls...)
+		assert.Equal(t, [][]int{{4}}, f.batches())
+		f.sharded.Store(true)
+		f.together(calls...)
+		assert.Equal(t, [][]int{{1, 1, 2}}, f.batches())
+	})
+}

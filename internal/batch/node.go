@@ -17,11 +17,10 @@ type node[J any] struct {
 	server server
 
 	mu       sync.Mutex
-	queue    queue[J]
+	queues   queues[J]
 	workers  []*worker[J]
 	active   int // workers that are not abandoned
 	ready    int // workers that are about to look at the queue
-	load     load
 	inFlight inFlight
 	watch    watch
 	breaker  breaker.Breaker
@@ -131,7 +130,7 @@ func (n *node[J]) enqueue(p *pending[J], now time.Time) error {
 			return err
 		}
 	}
-	n.queue.push(p)
+	n.queues.push(p)
 	n.watchUntil(now, p.Deadline, p.Timeout)
 	n.launch()
 	return nil
@@ -162,7 +161,7 @@ func (n *node[J]) recycle(p *pending[J]) {
 
 // failQueue answers every queued call with res. It needs n.mu.
 func (n *node[J]) failQueue(res result) {
-	n.queue.removeIf(func(p *pending[J]) bool {
+	n.queues.removeIf(func(p *pending[J]) bool {
 		p.finish(res)
 		return true
 	})

@@ -53,7 +53,7 @@ func (n *node[J]) goDown(now time.Time, cause error) error {
 
 // failQueueFast answers the queued calls for which the breaker is open.
 func (n *node[J]) failQueueFast(now time.Time) {
-	n.queue.removeIf(func(p *pending[J]) bool {
+	n.queues.removeIf(func(p *pending[J]) bool {
 		err := n.breaker.Check(now, p.Timeout)
 		if err != nil && !p.gone() {
 			p.finish(result{Answer{Err: err}, driver.Broken})

@@ -10,6 +10,8 @@ import (
 const (
 	// batchWeight keeps Redis busy for about a millisecond.
 	batchWeight = 192
+	// decisionsWeight is the part of a batch that updates leave to waiting decisions.
+	decisionsWeight = batchWeight / 4
 	// fairAfter is how long a call waits in order of arrival. Fair queuing costs
 	// two maps and a heap, so it is kept for a queue that is really long.
 	fairAfter = 10 * time.Millisecond
@@ -17,11 +19,36 @@ const (
 	ownerTurn = batchWeight / 4
 )
 
-// A queue holds the calls that wait for a worker. New calls are first in, first
+// queues holds the calls that wait for a worker. Updates and decisions wait apart,
+// so that a flood of one kind sheds none of the other.
+type queues[J any] struct{ updates, decisions queue[J] }
+
+func (qs *queues[J]) push(p *pending[J]) {
+	if p.Update {
+		qs.updates.push(p)
+	} else {
+		qs.decisions.push(p)
+	}
+}
+
+func (qs *queues[J]) len() int { return qs.updates.len + qs.decisions.len }
+
+// backlog reports whether more is queued than fits in one batch.
+func (qs *queues[J]) backlog() bool {
+	return qs.len() > 1 && qs.updates.weight+qs.decisions.weight > batchWeight
+}
+
+func (qs *queues[J]) removeIf(remove func(*pending[J]) bool) {
+	qs.updates.removeIf(remove)
+	qs.decisions.removeIf(remove)
+}
+
+// A queue holds the waiting calls of one kind. New calls are first in, first
 // out. Those that have waited go before them: their owners take turns, each
 // sending the same weight, and so do the tags of one owner.
 type queue[J any] struct {
 	len, weight int
+	load        load
 	recent      fifo[J]
 	owners      map[uint64]*ownerQueue[J]
 	turns       []*ownerQueue[J] // the first one has the turn
@@ -37,8 +64,17 @@ func (q *queue[J]) count(p *pending[J], sign int) {
 	q.weight += sign * p.Weight
 }
 
-// backlog reports whether more is queued than fits in one batch.
-func (q *queue[J]) backlog() bool { return q.len > 1 && q.weight > batchWeight }
+// prepare is called before a batch takes calls, up to a weight of room.
+func (q *queue[J]) prepare(room int, now time.Time) {
+	if fits := q.len <= 1 || q.weight <= room; fits {
+		q.load = light
+		return
+	}
+	if q.load == light {
+		q.load = backlogged
+	}
+	q.promote(now)
+}
 
 // promote moves the calls that have waited to the queues of their owners.
 func (q *queue[J]) promote(now time.Time) {

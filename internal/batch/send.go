@@ -53,36 +53,38 @@ func (n *node[J]) take(w *worker[J], others int) (ioDeadline time.Time, ok bool)
 	return w.overdue.Add(grace), true
 }
 
-// fill moves calls from the queue to the worker, and sheds those that are too
-// late. It needs n.mu.
+// fill gives the worker a batch: updates first, and then decisions. It needs n.mu.
 func (n *node[J]) fill(w *worker[J], now time.Time) {
-	if n.queue.backlog() {
-		if n.load == light {
-			n.load = backlogged
-		}
-		n.queue.promote(now)
-	} else {
-		n.load = light
-	}
-	for weight := 0; weight < batchWeight && n.queue.len > 0; {
-		p := n.queue.pop()
+	updates, decisions := &n.queues.updates, &n.queues.decisions
+	reserved := min(decisions.weight, decisionsWeight)
+	taken := n.fillFrom(updates, batchWeight-reserved, w, now)
+	n.fillFrom(decisions, max(batchWeight-taken, reserved), w, now)
+}
+
+// fillFrom moves calls from a queue to the worker until they fill the room, and
+// sheds those that are too late. It returns their weight. It needs n.mu.
+func (n *node[J]) fillFrom(q *queue[J], room int, w *worker[J], now time.Time) (weight int) {
+	q.prepare(room, now)
+	for weight < room && q.len > 0 {
+		p := q.pop()
 		switch {
 		case p.gone():
-		case n.inFlight.tooLate(p.Start, now, p.Deadline, n.load):
+		case n.inFlight.tooLate(p.Start, now, p.Deadline, q.load):
 			n.expire(p, now)
-			if n.load == backlogged {
-				n.load = overloaded
+			if q.load == backlogged {
+				q.load = overloaded
 			}
 		default:
-			n.queue.spend(p)
+			q.spend(p)
 			p.withSource = p.withSource || n.needsSource
 			w.calls = append(w.calls, p)
 			weight += p.Weight
 		}
 	}
-	if n.queue.len == 0 {
-		n.load = light
+	if q.len == 0 {
+		q.load = light
 	}
+	return weight
 }
 
 // exchange sends the worker's calls, closes conn and answers them. It reports
@@ -111,7 +113,7 @@ func (n *node[J]) exchange(w *worker[J], conn connection, ioDeadline time.Time, 
 	if outcome.lost == nil {
 		n.enter(w, ready, now)
 	}
-	yield = n.queue.len < shortQueue && !n.watch.busy()
+	yield = n.queues.len() < shortQueue && !n.watch.busy()
 	farAway := n.inFlight.wanted() > minInFlight
 	n.mu.Unlock()
 

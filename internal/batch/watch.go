@@ -165,7 +165,7 @@ func (n *node[J]) expireCalls(now time.Time) (next time.Time, waiting int) {
 			visit(p)
 		}
 	}
-	n.queue.removeIf(visit)
+	n.queues.removeIf(visit)
 	if !n.breaker.Closed() {
 		n.failQueueFast(now)
 	}
@@ -203,7 +203,7 @@ func (n *node[J]) checkWorkers(now time.Time) {
 // for the pool. With no batch in flight, nothing else can tell whether Redis hangs.
 func (n *node[J]) probeBehindFullPool(w *worker[J], now time.Time) {
 	stalled := now.Sub(later(w.since, n.breaker.LastReply())) >= n.watch.period()
-	hasCalls := n.queue.len+len(w.calls) > 0
+	hasCalls := n.queues.len()+len(w.calls) > 0
 	if stalled && hasCalls && !n.batchInFlight() {
 		n.startProbe(now, n.watch.timeout)
 	}
@@ -212,7 +212,7 @@ func (n *node[J]) probeBehindFullPool(w *worker[J], now time.Time) {
 // needsWatch reports whether any call, probe or worker is left to watch.
 func (n *node[J]) needsWatch(now time.Time) bool {
 	_, probeAwaited := n.breaker.AwaitedProbe(now)
-	return n.queue.len > 0 || probeAwaited || slices.ContainsFunc(n.workers, func(w *worker[J]) bool {
+	return n.queues.len() > 0 || probeAwaited || slices.ContainsFunc(n.workers, func(w *worker[J]) bool {
 		dialling := w.phase == connecting && w.ctx.Err() == nil
 		return !w.abandoned || w.awaited(now) || dialling
 	})

@@ -52,7 +52,7 @@ func (w *worker[J]) awaited(now time.Time) bool { return w.phase == sent && now.
 
 // launch starts a worker if there is work and room for one. It needs n.mu.
 func (n *node[J]) launch() {
-	if n.ready > 0 || n.active >= n.inFlight.limit || n.queue.len == 0 || n.stuck() {
+	if n.ready > 0 || n.active >= n.inFlight.limit || n.queues.len() == 0 || n.stuck() {
 		return
 	}
 	w, ok := n.client.spareWorkers.Get().(*worker[J])
@@ -129,14 +129,14 @@ func (n *node[J]) next(w *worker[J]) (check driver.Check, others int, ok bool) {
 	now := time.Now()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.queue.len == 0 || w.abandoned || n.active > n.inFlight.limit {
+	if n.queues.len() == 0 || w.abandoned || n.active > n.inFlight.limit {
 		n.retire(w)
 		return check, 0, false
 	}
 	if w.phase != connecting {
 		n.enter(w, connecting, now)
 	}
-	if n.queue.backlog() {
+	if n.queues.backlog() {
 		n.launch()
 	}
 	others = max(n.active-n.ready-1, 0)

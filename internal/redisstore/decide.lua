@@ -11,7 +11,8 @@
 --
 -- Its `cells` says how many of check.mark, check.detail and check.at a receipt
 -- needs. The first write of `add` must be one that Redis refuses when it is out of
--- memory, so that a decision then fails before it has changed anything.
+-- memory, so that a decision then fails before it has changed anything. No function
+-- may touch a key that it has deleted or emptied: that fails while its hash slot migrates.
 --
 -- Reads: KEYS, call, decode, fetched, input, miniredis, now.
 -- Writes: decide, and the entries of reply and written.

@@ -47,6 +47,7 @@ func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) err
 // whether that has keys under several hash tags.
 func (s *Store) describe(tx *store.Tx, call *batch.Call[*store.Tx]) (severalTags bool) {
 	call.Job, call.Owner = tx, tx.Owner
+	call.Update = tx.Op == store.Update
 	call.Start = time.Now()
 	if tx.Deadline.IsZero() {
 		tx.Deadline = call.Start.Add(tx.Timeout)

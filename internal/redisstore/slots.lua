@@ -35,11 +35,11 @@ local function add(check)
   local key = check.key
   local ends = int(check.at + check.span)
   local slot = int(check.mark)
-  call('ZADD', key, ends, slot)
-  if check.ttl == -1 then -- a key with no TTL counts as expired
-    call('DEL', key)
-    call('ZADD', key, ends, slot)
+  if check.ttl == -1 then -- a key with no TTL counts as expired, so only this slot stays
+    call('ZADD', key, '-1', slot)
+    call('ZREMRANGEBYSCORE', key, '0', '+inf')
   end
+  call('ZADD', key, ends, slot)
   expire(key, expiryOf(key, 1) - check.at, check.ttl)
   call('ZREMRANGEBYSCORE', key, '-inf', int(check.at))
   return check.used + 1
@@ -50,13 +50,10 @@ local function remove(check, receipt)
   if check.used == 0 then
     return
   end
+  local hasOthers = expiryOf(key, 2) ~= nil
   local removed = call('ZREM', key, int(receipt.mark))
-  if removed == 0 then
-    return
-  end
-  local last = expiryOf(key, 1)
-  if last then
-    call('PEXPIRE', key, int(last - check.at))
+  if removed == 1 and hasOthers then
+    call('PEXPIRE', key, int(expiryOf(key, 1) - check.at))
   end
 end
 
