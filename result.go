@@ -175,12 +175,12 @@ func (r Result) Refund(ctx context.Context) error {
 	return r.admission.refund(ctx, r.admission.Refund)
 }
 
-// refund makes one of the engine's refunds. A repeat tells no observer.
-func (a *admission) refund(ctx context.Context, giveBack func(context.Context) (acted bool, err error)) error {
+// refund makes one of the engine's refunds. One that sends nothing tells no observer.
+func (a *admission) refund(ctx context.Context, giveBack func(context.Context) (skipped bool, err error)) error {
 	ctx = context.WithoutCancel(ctx)
 	report := startReport("refund", a.observers)
-	acted, err := giveBack(ctx)
-	if acted {
+	skipped, err := giveBack(ctx)
+	if !skipped {
 		report.send(ctx, &Result{}, err)
 	}
 	return err
@@ -209,12 +209,12 @@ func (r Result) Settle(ctx context.Context, actual ...Request) error {
 	}
 	ctx = context.WithoutCancel(ctx)
 	c := newCall("settle")
-	var acted bool
+	var skipped bool
 	err := c.validate(ctx, actual, positiveOrZeroCost)
 	if err == nil {
-		acted, err = r.admission.Settle(ctx, c.requests)
+		skipped, err = r.admission.Settle(ctx, c.requests)
 	}
-	if acted || err != nil {
+	if !skipped {
 		c.report.send(ctx, &Result{}, err)
 	}
 	return err

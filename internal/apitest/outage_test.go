@@ -72,7 +72,7 @@ func TestALostReplyIsNotResent(t *testing.T) {
 		f.set(network{loses: true})
 		assert.ErrorIs(t, res.Refund(ctx), ErrUnavailable)
 		f.set(network{})
-		assert.NoError(t, res.Refund(ctx))
+		assert.ErrorIs(t, res.Refund(ctx), ErrUnavailable, "nobody knows whether it ran")
 		assert.Equal(t, 1, used(t, l))
 	})
 }

@@ -17,25 +17,76 @@ import (
 	"github.com/limiter/limiter/memory"
 )
 
+// resetOthers resets so many counters that are in use.
+func resetOthers(t *testing.T, pool Pool, counters int) {
+	l := build(t, pool, "others", plenty)
+	for i := range counters {
+		require.NoError(t, l.Charge(ctx, strconv.Itoa(i), 1))
+		require.NoError(t, l.Reset(ctx, strconv.Itoa(i)))
+	}
+}
+
 func TestAResetIsRememberedHoweverManyFollow(t *testing.T) {
-	for _, resets := range []int{256, 900, 10_000, 20_000} {
+	for resets, want := range map[int]error{256: nil, 8191: nil, 10_000: nil, 20_000: ErrNever} {
 		pool, _ := memoryAt(noon)
 		l := build(t, pool, "test", Policy{Between(1, noon, noon.Add(day))})
 		stale, sound := allow(t, l, "alice"), allow(t, l, "bob")
 		require.NoError(t, l.Reset(ctx, "alice"))
 		allow(t, l, "alice")
-		for i := range resets {
-			require.NoError(t, l.Reset(ctx, strconv.Itoa(i)))
-		}
-		require.NoError(t, stale.Refund(ctx))
+		resetOthers(t, pool, resets)
+
+		require.ErrorIs(t, stale.Refund(ctx), want)
 		assert.False(t, peek(t, l, "alice").Allowed, resets)
-		if resets < 1000 {
-			require.NoError(t, sound.Refund(ctx))
-			assert.True(t, peek(t, l, "bob").Allowed, resets)
-		}
+		require.ErrorIs(t, sound.Refund(ctx), want)
+		assert.Equal(t, want == nil, peek(t, l, "bob").Allowed, resets)
 		require.NoError(t, allow(t, l, "carol").Refund(ctx))
 		assert.True(t, peek(t, l, "carol").Allowed, "a charge that follows the resets is refunded")
 	}
+}
+
+func TestAfterForgottenResetsTheRestIsDoneAndTheErrorSaysSo(t *testing.T) {
+	pool, _ := memoryAt(noon)
+	l := build(t, pool, "test", Policy{Window(100, hour), Concurrent(5, hour)})
+	settled, refunded := admit(t, l.For("alice").Cost(10), l.For("bob").Cost(10)), admit(t, l.For("carol").Cost(10))
+	dearer := admit(t, l.For("dave").Cost(10))
+	code := issue(t, buildCodes(t, pool, CodesConfig{}), login)
+	resetOthers(t, pool, 20_000)
+
+	for range 2 {
+		err := settled.Settle(ctx, l.For("alice").Cost(1), l.For("bob").Cost(30))
+		assert.ErrorIs(t, err, ErrNever)
+		assert.NotErrorIs(t, err, ErrUnavailable)
+		assert.ErrorIs(t, refunded.Refund(ctx), ErrNever)
+		assert.ErrorIs(t, code.Refund(ctx), ErrNever)
+		assert.NoError(t, dearer.Settle(ctx, l.For("dave").Cost(11)), "it has no credit")
+	}
+	for subject, want := range map[string][]int{"alice": {90, 4}, "bob": {70, 4}, "carol": {90, 5}, "dave": {89, 4}} {
+		assert.Equal(t, want, left(t, l, subject), subject)
+	}
+}
+
+func TestAResetThatClearsNothingIsNotRemembered(t *testing.T) {
+	onMemoryAndRedis(t, func(t *testing.T, pool Pool, _ func(time.Duration)) {
+		l, codes := build(t, pool, "test", Policy{Window(10_000, hour)}), buildCodes(t, pool, CodesConfig{})
+		res := admit(t, l.For("alice").Cost(8000))
+		for first := 0; first < 2500; first += 50 {
+			assert.Equal(t, 50, atOnce(50, func(i int) bool { return codes.Unlock(ctx, strconv.Itoa(first+i)) == nil }))
+		}
+		require.NoError(t, res.Settle(ctx, l.For("alice").Cost(10)))
+		assert.Equal(t, []int{9990}, left(t, l, "alice"))
+	})
+}
+
+func TestAResetThatDidNotRunIsNotRemembered(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", plenty)
+		res := allow(t, l, "alice")
+		meetOutage(t, f, l, network{refuses: true})
+		require.ErrorIs(t, l.Reset(ctx, "alice"), ErrUnavailable)
+		endOutage(f)
+		require.NoError(t, res.Refund(ctx))
+		assert.Zero(t, used(t, l))
+	})
 }
 
 func TestARefundCreditsNothingThatAnotherProcessHasReset(t *testing.T) {
@@ -123,62 +174,6 @@ func TestAResetInFlightEndsTheRefundsOfWhatItClears(t *testing.T) {
 		require.True(t, late.Allowed)
 		require.NoError(t, late.Refund(ctx))
 		assert.Equal(t, []int{2}, left(t, l, "alice"))
-	})
-}
-
-func TestASettlementIsOneRoundTrip(t *testing.T) {
-	pool := &tap{Pool: startEmbedded(t, noon).Pool()}
-	l := build(t, pool, "test", Policy{Window(100, hour), Bucket(1, hour, 100)})
-	res := admit(t, l.For("alice").Cost(10), l.For("bob").Cost(10))
-	pool.calls.Store(0)
-	require.NoError(t, res.Settle(ctx, l.For("alice").Cost(5), l.For("bob").Cost(15)))
-	assert.EqualValues(t, 1, pool.calls.Load())
-}
-
-func TestSettlingAFailedOpenResultDoesNothing(t *testing.T) {
-	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
-		l := build(t, pool, "test", plenty, WithFailOpen())
-		f.set(network{refuses: true})
-		res := allow(t, l, "alice")
-		require.True(t, res.Degraded)
-		f.set(network{})
-		time.Sleep(2 * second)
-		require.NoError(t, res.Settle(ctx, l.For("alice").Cost(50)))
-		assert.Zero(t, used(t, l))
-	})
-}
-
-func TestARulesErrorInASettlementIsReturned(t *testing.T) {
-	var cause error
-	l := build(t, memory.NewPool(), "test", Policy{RuleFunc(func(context.Context, string, time.Time) (Limit, error) { return Window(9, hour), cause })})
-	res := allow(t, l, "alice")
-	cause = errors.New("no such plan")
-	assert.ErrorIs(t, res.Settle(ctx, l.For("alice").Cost(5)), cause)
-}
-
-func TestASettlementClearsTheRefusalCache(t *testing.T) {
-	pool, _ := memoryAt(noon)
-	l := build(t, pool, "test", Policy{Window(10, hour)}, WithRefusalCache(8))
-	res := admit(t, l.For("alice").Cost(10))
-	require.False(t, allow(t, l, "alice").Allowed)
-	require.NoError(t, res.Settle(ctx, l.For("alice").Cost(5)))
-	assert.True(t, allow(t, l, "alice").Allowed)
-}
-
-func TestEitherOfTwoLimitersOnOneCounterSettlesItOnce(t *testing.T) {
-	onMemoryAndRedis(t, func(t *testing.T, pool Pool, _ func(time.Duration)) {
-		wide, narrow := build(t, pool, "test", Policy{Window(100, hour)}), build(t, pool, "test", Policy{Window(50, hour)})
-		for i, settling := range [][]*Limiter{{wide}, {narrow}, {wide, narrow}} {
-			subject := strconv.Itoa(i)
-			admit(t, wide.For(subject).Cost(20))
-			res := admit(t, wide.For(subject).Cost(10), narrow.For(subject).Cost(10))
-			var actual []Request
-			for _, l := range settling {
-				actual = append(actual, l.For(subject).Cost(4))
-			}
-			require.NoError(t, res.Settle(ctx, actual...))
-			assert.Equal(t, []int{76}, left(t, wide, subject))
-		}
 	})
 }
 

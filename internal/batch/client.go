@@ -46,6 +46,8 @@ type Answer struct {
 	Reply *Reply
 	At    int
 	Err   error
+	// NotRun says, with an Err, that the job certainly changed nothing.
+	NotRun bool
 }
 
 // A Call is a job and the terms on which it is sent.
@@ -126,11 +128,13 @@ func (c *Client[J]) Do(ctx context.Context, call *Call[J]) Answer {
 		if res.Err == nil {
 			return res.Answer
 		}
-		if err := c.reroute(n, &r, &res); err != nil {
-			return Answer{Err: err}
+		err := c.reroute(n, &r, &res)
+		if err == nil {
+			err = n.awaitResend(ctx, call, &r, &res)
 		}
-		if err := n.awaitResend(ctx, call, &r, &res); err != nil {
-			return Answer{Err: err}
+		if err != nil {
+			res.Err = err
+			return res.Answer
 		}
 	}
 }
@@ -239,7 +243,7 @@ func (c *Client[J]) suspect(name string) {
 
 // failure returns the result for an error of the driver.
 func (c *Client[J]) failure(err error) result {
-	return result{Answer{Err: c.driver.Explain(err)}, driver.FaultOf(err)}
+	return result{Answer{Err: c.driver.Explain(err), NotRun: driver.DidNotRun(err)}, driver.FaultOf(err)}
 }
 
 // await returns when done is closed, ctx ends or d has passed.

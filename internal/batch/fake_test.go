@@ -44,7 +44,7 @@ var script = &Script[*job]{
 		}
 		for i, cell := range reply.Cells {
 			err, _ := cell.(error)
-			answers[i] = Answer{reply, i, err}
+			answers[i] = Answer{Reply: reply, At: i, Err: err}
 		}
 		return nil
 	},
@@ -230,9 +230,10 @@ func hasKey(command driver.Command, key string) bool {
 
 // A report is what became of a call.
 type report struct {
-	err  error
-	took time.Duration
-	job  *job
+	err    error
+	took   time.Duration
+	job    *job
+	notRun bool
 }
 
 // send fills in what the test has left out of a call, and makes it.
@@ -240,8 +241,8 @@ func send(ctx context.Context, c *Client[*job], call Call[*job]) report {
 	call.Job, call.Weight, call.Timeout = cmp.Or(call.Job, &job{}), max(call.Weight, 1), cmp.Or(call.Timeout, 2*second)
 	call.Start = time.Now()
 	call.Deadline = call.Start.Add(call.Timeout)
-	err := c.Do(ctx, &call).Err
-	return report{err, time.Since(call.Start), call.Job}
+	answer := c.Do(ctx, &call)
+	return report{answer.Err, time.Since(call.Start), call.Job, answer.NotRun}
 }
 
 func (f *fake) call(timeout time.Duration) report {
@@ -277,6 +278,7 @@ func count(t *testing.T, reports []report) (sum tally) {
 	for _, r := range reports {
 		runs := r.job.runs.Load()
 		assert.LessOrEqual(t, runs, int64(1), "a job ran twice")
+		assert.False(t, r.notRun && runs > 0, "a job ran, and its caller was told that it did not")
 		switch {
 		case r.err == nil:
 			assert.EqualValues(t, 1, runs)

@@ -202,6 +202,7 @@ func TestAFloodOfOneKindShedsNoneOfTheOther(t *testing.T) {
 			inBubble(t, func(t *testing.T, f *fake) {
 				flood, others := floodWith(t, f, updates, timeout)
 				assert.Greater(t, count(t, flood).failed, 4000)
+				assert.False(t, slices.ContainsFunc(flood, func(r report) bool { return r.job.runs.Load() == 0 && !r.notRun }), "a shed call knows that it did not run")
 				assert.Equal(t, tally{served: len(others)}, count(t, others), "a flood of updates: %v, timeout %v", updates, timeout)
 			})
 		}

@@ -67,10 +67,22 @@ type pending[J any] struct {
 	next *pending[J] // in a fifo
 	rank float64     // in an ownerQueue
 
-	over   atomic.Bool // set by whoever answers, or by the caller who leaves
+	state  atomic.Uint32 // queued, taken or over
 	result result
 	done   chan bool // receives whether nothing else refers to the pending
 }
+
+// The states of a pending.
+const (
+	queued uint32 = iota
+	taken         // by a worker, which may have sent it
+	over          // it was answered, or its caller has left
+)
+
+// take reports whether a worker may send the call. If not, it has just ended unsent.
+func (p *pending[J]) take() bool { return p.state.CompareAndSwap(queued, taken) }
+
+func (p *pending[J]) isOver() bool { return p.state.Load() == over }
 
 // finish answers a call that a queue or a worker may still refer to.
 func (p *pending[J]) finish(res result) { p.answer(res, false) }
@@ -80,22 +92,26 @@ func (p *pending[J]) finish(res result) { p.answer(res, false) }
 func (p *pending[J]) finishAndRelease(res result) bool { return p.answer(res, true) }
 
 func (p *pending[J]) answer(res result, reusable bool) bool {
-	if !p.over.CompareAndSwap(false, true) {
+	before := p.state.Swap(over)
+	if before == over {
 		return false
 	}
 	p.result = res
+	if before == queued {
+		p.result.NotRun = true
+	}
 	p.done <- reusable
 	return true
 }
 
-func (p *pending[J]) gone() bool { return p.over.Load() || p.ctx.Err() != nil }
+func (p *pending[J]) gone() bool { return p.isOver() || p.ctx.Err() != nil }
 
 // do queues a call and waits for its result.
 func (n *node[J]) do(ctx context.Context, now time.Time, call *Call[J], how sending) result {
 	p := n.newPending(ctx, call, how)
 	if err := n.enqueue(p, now); err != nil {
 		n.recycle(p)
-		return result{Answer{Err: err}, driver.Broken}
+		return result{Answer{Err: err, NotRun: true}, driver.Broken}
 	}
 	reusable := p.wait()
 	res := p.result
@@ -155,7 +171,7 @@ func (n *node[J]) recycle(p *pending[J]) {
 	p.Call = Call[J]{}
 	p.ctx = nil
 	p.result = result{}
-	p.over.Store(false)
+	p.state.Store(queued)
 	n.client.spareCalls.Put(p)
 }
 

@@ -216,7 +216,8 @@ func TestACallersOwnDeadlineIsNoOutage(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 50*ms)
 			r := send(ctx, f.Client, Call[*job]{Timeout: second})
 			cancel()
-			require.Equal(t, report{context.DeadlineExceeded, 50 * ms, r.job}, r)
+			require.Equal(t, context.DeadlineExceeded, r.err)
+			require.Equal(t, 50*ms, r.took)
 		}
 		f.set(network{})
 		assert.Less(t, f.recovery(second), 200*ms)

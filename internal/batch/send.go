@@ -74,7 +74,7 @@ func (n *node[J]) fillFrom(q *queue[J], room int, w *worker[J], now time.Time) (
 			if q.load == backlogged {
 				q.load = overloaded
 			}
-		default:
+		case p.take():
 			q.spend(p)
 			p.withSource = p.withSource || n.needsSource
 			w.calls = append(w.calls, p)
@@ -146,6 +146,7 @@ func (n *node[J]) answerLost(w *worker[J], err error) {
 	case res.fault == driver.TimedOut && notServing:
 		res.Err = breaker.Outage(n.client.failure(reason).Err)
 	}
+	res.NotRun = false // whatever became of the probe
 
 	now := time.Now()
 	n.mu.Lock()

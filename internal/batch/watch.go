@@ -147,7 +147,7 @@ func (n *node[J]) expireCalls(now time.Time) (next time.Time, waiting int) {
 	var shortest time.Duration
 	visit := func(p *pending[J]) (ended bool) {
 		switch {
-		case p.over.Load():
+		case p.isOver():
 			return true
 		case !now.Before(p.Deadline):
 			n.expire(p, now)

@@ -51,7 +51,7 @@ func Unsent(err error) error { return Mark(err, errUnsent) }
 // A Fault is a kind of failure.
 type Fault int
 
-// After these faults the command may have run, so it is never sent again.
+// After these faults the command may have run, so package batch never sends it again.
 const (
 	Other     Fault = iota // any other error reply, or no error
 	Rejected               // a bad password, certificate or set-up
@@ -129,6 +129,23 @@ func FaultOf(err error) Fault {
 		return TimedOut
 	}
 	return Broken
+}
+
+// refusedWhole matches the other error replies that come before any write: a denied
+// script call, and a full memory, which Redis checks only at a script's first write.
+var refusedWhole = regexp.MustCompile(`^DENIED|^NOPERM .* to run the 'eval(sha)?' command|(^|: -?)OOM command not allowed`)
+
+// DidNotRun reports whether a command that failed with err certainly changed nothing.
+func DidNotRun(err error) bool {
+	switch FaultOf(err) {
+	case Broken, TimedOut, ShardDown:
+		return false
+	case Other, Rejected:
+		var reply ReplyError
+		errors.As(err, &reply)
+		return errors.Is(err, errUnsent) || password.MatchString(reply.redacted()) || refusedWhole.MatchString(reply.redacted())
+	}
+	return true
 }
 
 func (e ReplyError) fault() Fault {

@@ -90,3 +90,27 @@ func TestAnExplanationNamesTheCauseAndQuotesNoSecret(t *testing.T) {
 		assert.NotContains(t, err.Error()+own.Error(), "secret")
 	}
 }
+
+func TestOnlyProofSaysThatACommandDidNotRun(t *testing.T) {
+	for _, err := range []error{
+		Unsent(io.EOF), Unsent(Panicked("no token")), ErrPoolFull,
+		ReplyError("LOADING Redis is loading the dataset in memory"),
+		ReplyError("TRYAGAIN Multiple keys request during rehashing of slot"),
+		ReplyError("NOREPLICAS Not enough good replicas to write."),
+		ReplyError("NOAUTH Authentication required."),
+		ReplyError("NOPERM User a has no permissions to run the 'evalsha' command"),
+		ReplyError("OOM command not allowed when used memory > 'maxmemory'."),
+		ReplyError("=[C]: -1: -OOM command not allowed when used memory > 'maxmemory'."),
+	} {
+		assert.True(t, DidNotRun(err), err)
+	}
+	for _, err := range []error{
+		io.EOF, os.ErrDeadlineExceeded, Panicked("no token"), Mark(errors.New("a hook failed"), ErrRejected),
+		ReplyError("ERR Connection timed out"),
+		ReplyError("ERR Script attempted to access a non local key in a cluster node"),
+		ReplyError("NOPERM User a has no permissions to run the 'decrby' command"),
+		ReplyError("ERR ACL failure in script: User OOM has no permissions to run the 'decrby' command"),
+	} {
+		assert.False(t, DidNotRun(err), err)
+	}
+}

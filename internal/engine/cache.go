@@ -50,10 +50,14 @@ func forgetOutdatedRefusals(requests []Request) {
 }
 
 // forgetRefusals follows an update, which may have made room.
-func forgetRefusals(changes []change) {
-	for i := range changes {
-		if cache := changes[i].Limiter.refusals; cache != nil {
-			cache.Forget(changes[i].Subject)
-		}
+func forgetRefusals(changes []*change) {
+	for _, c := range changes {
+		c.forgetRefusal()
+	}
+}
+
+func (r *Request) forgetRefusal() {
+	if cache := r.Limiter.refusals; cache != nil {
+		cache.Forget(r.Subject)
 	}
 }

@@ -48,7 +48,7 @@ func decide(ctx context.Context, q *query, d *Decision) error {
 		return err
 	}
 	within := timeoutOf(q.requests)
-	if allTogether(q.requests, (*Request).fitsOneTransactionWith) {
+	if allTogether(q.requests, Request.fitsOneTransactionWith) {
 		err := decideInOneStep(ctx, q, &within, d)
 		if !errors.Is(err, store.ErrCrossShard) {
 			return err

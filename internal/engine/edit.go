@@ -35,7 +35,7 @@ func restrict(ctx context.Context, r Request, e edit) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return updateOrFallBack(ctx, &timeout{limiter: r.Limiter}, []change{{Request: r, edit: e}})
+	return updateOrFallBack(ctx, &timeout{limiter: r.Limiter}, []*change{{Request: r, edit: e}})
 }
 
 // deleteKeys makes an edit that gives all the room back. The shares always get it
@@ -44,16 +44,15 @@ func deleteKeys(ctx context.Context, requests []Request, e edit) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	changes := make([]change, len(requests))
+	changes := make([]*change, len(requests))
 	for i, r := range requests {
-		changes[i] = change{Request: r, edit: e}
+		changes[i] = &change{Request: r, edit: e}
 	}
 	onShares, onStore := timeoutOf(requests), timeoutOf(requests)
-	if _, err := send(ctx, &onShares, editsOnShares(changes)); err != nil {
+	if err := send(ctx, &onShares, editsOnShares(changes)); err != nil {
 		return err
 	}
-	_, err := update(ctx, &onStore, changes)
-	return err
+	return update(ctx, &onStore, changes)
 }
 
 // An edit adds checks to t for some of the limits that the request's rules give now.

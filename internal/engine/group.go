@@ -6,15 +6,15 @@ import (
 )
 
 // fitsOneTransactionWith reports whether one transaction can reach the keys of both requests.
-func (r *Request) fitsOneTransactionWith(other *Request) bool {
+func (r Request) fitsOneTransactionWith(other Request) bool {
 	s := r.Limiter.store
-	return s == other.Limiter.store && (!s.Sharded() || r.SameTag(other))
+	return s == other.Limiter.store && (!s.Sharded() || r.SameTag(&other))
 }
 
 // allTogether reports whether the items would make one group.
-func allTogether[T any](items []T, together func(a, b *T) bool) bool {
+func allTogether[T any](items []T, together func(a, b T) bool) bool {
 	for i := 1; i < len(items); i++ {
-		if !together(&items[0], &items[i]) {
+		if !together(items[0], items[i]) {
 			return false
 		}
 	}
@@ -23,10 +23,10 @@ func allTogether[T any](items []T, together func(a, b *T) bool) bool {
 
 // split makes groups of the items that belong together. Each group keeps the
 // order of its items, and the groups are in the order of their last items.
-func split[T any](items []T, together func(a, b *T) bool) (groups [][]T) {
+func split[T any](items []T, together func(a, b T) bool) (groups [][]T) {
 	for _, item := range items {
 		var group []T
-		if i := slices.IndexFunc(groups, func(g []T) bool { return together(&g[0], &item) }); i >= 0 {
+		if i := slices.IndexFunc(groups, func(g []T) bool { return together(g[0], item) }); i >= 0 {
 			group = groups[i]
 			groups = slices.Delete(groups, i, i+1)
 		}

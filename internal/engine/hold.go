@@ -14,14 +14,15 @@ func (a *Admission) HasSlots() bool { return a.renewals != nil }
 // addLease notes a slot of the admission.
 func (a *Admission) addLease(lease time.Duration) {
 	if a.renewals == nil {
-		a.renewals = &renewals{lease: lease, renewed: time.Now()}
+		a.renewals = &renewals{lease: lease, began: time.Now()}
 	}
 	a.renewals.lease = min(a.renewals.lease, lease)
 }
 
 // Hold renews the slots of an admission that HasSlots, until release is called or
-// ctx ends. The last hold to end frees them. It calls report with each failure,
-// and the time at which that update began. report may call release.
+// ctx ends. The last hold to end frees them. A renewal or release that fails is
+// repeated. Hold calls report with that failure and the time at which it began, but
+// not with the failures of its repeats. report may call release.
 func (a *Admission) Hold(ctx context.Context, report func(began time.Time, err error)) (release func()) {
 	h := &hold{admission: a, ctx: context.WithoutCancel(ctx), report: report, ended: make(chan struct{})}
 	a.renewals.join(h.renew)
@@ -52,9 +53,12 @@ func (h *hold) renew() {
 	began := time.Now()
 	within := timeoutOf(a.requests)
 	// A renewal makes no room, so it leaves the refusal cache alone.
-	_, err := send(h.ctx, &within, a.changes(store.Renew, isSlots))
-	a.renewals.finish()
-	if err != nil {
+	err := send(h.ctx, &within, a.changes(store.Renew, isSlots))
+	if err == nil {
+		a.renewals.succeeded()
+		return
+	}
+	if isRepeat := a.renewals.failed(); !isRepeat {
 		h.report(began, err)
 	}
 }
@@ -69,7 +73,7 @@ func (h *hold) release() {
 	within.start() // before leave, which may wait for a renewal
 	var err error
 	if last := a.renewals.leave(); last {
-		_, err = update(h.ctx, &within, a.changes(store.Refund, isSlots))
+		err = a.free(h.ctx, &within, a.changes(store.Refund, isSlots))
 	}
 	close(h.ended)
 	if err != nil {

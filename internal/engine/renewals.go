@@ -6,19 +6,28 @@ import (
 )
 
 // renewals is the schedule on which the slots of one admission are renewed: three
-// times in each lease. It runs no goroutine between renewals.
+// times in each lease, and more often after a failure. It runs no goroutine between renewals.
 type renewals struct {
-	lease time.Duration // the shortest
+	lease   time.Duration // the shortest
+	freeing sync.Once     // starts keepFreeing
 
 	mu       sync.Mutex
-	renewed  time.Time
+	began    time.Time // of the latest renewal, or of the admission
+	failing  bool      // the latest renewal failed
 	holds    int
 	stopped  bool
 	timer    *time.Timer
 	inFlight chan struct{} // closed when the latest renewal has returned
 }
 
-func (r *renewals) untilNext() time.Duration { return time.Until(r.renewed.Add(r.lease / 3)) }
+// untilNext needs r.mu.
+func (r *renewals) untilNext() time.Duration {
+	period := r.lease / 3
+	if r.failing {
+		period = min(period, repeatEvery)
+	}
+	return time.Until(r.began.Add(period))
+}
 
 // join adds a hold. The first one starts the timer, which calls its renew.
 func (r *renewals) join(renew func()) {
@@ -30,22 +39,37 @@ func (r *renewals) join(renew func()) {
 	}
 }
 
-// begin reports whether a renewal may be sent. If so, finish must follow it.
+// begin reports whether a renewal may be sent. If so, succeeded or failed must follow it.
 func (r *renewals) begin() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.stopped {
 		return false
 	}
-	r.renewed = time.Now()
+	r.began = time.Now()
 	r.inFlight = make(chan struct{})
 	return true
 }
 
-// finish schedules the next renewal.
-func (r *renewals) finish() {
+func (r *renewals) succeeded() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.failing = false
+	r.scheduleNext()
+}
+
+// failed reports whether the renewal before this one failed too.
+func (r *renewals) failed() (isRepeat bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	isRepeat = r.failing
+	r.failing = true
+	r.scheduleNext()
+	return isRepeat
+}
+
+// scheduleNext ends the renewal in flight. It needs r.mu.
+func (r *renewals) scheduleNext() {
 	close(r.inFlight)
 	if !r.stopped {
 		r.timer.Reset(r.untilNext())

@@ -12,7 +12,7 @@ import (
 // decideAcrossShards makes a decision in one step for each hash tag. The step
 // of the last request, which has any code, comes last.
 func decideAcrossShards(ctx context.Context, q *query, within *timeout, d *Decision) error {
-	together := func(a, b *int) bool { return q.requests[*a].fitsOneTransactionWith(&q.requests[*b]) }
+	together := func(a, b int) bool { return q.requests[a].fitsOneTransactionWith(q.requests[b]) }
 	var steps []*step
 	for _, group := range split(firstIndexes(len(q.requests)), together) {
 		s := new(step)
@@ -122,12 +122,13 @@ type rollback <-chan struct{}
 
 // rollBack takes the charges of admitted steps out of their readings, and starts
 // to refund them. That is an update with a timeout of its own, so it goes on after
-// the caller has left. If it fails, the units stay charged, which is safe.
+// the caller has left. If it fails, the units stay charged, which is safe, and
+// the slots are freed later.
 func rollBack(ctx context.Context, steps []*step) rollback {
-	var changes []change
+	var changes []*change
 	for _, s := range steps {
 		for _, refund := range s.tx.Uncharge(&s.out) {
-			changes = append(changes, change{Request: s.query.requests[refund.Request], checks: []store.Check{refund}})
+			changes = append(changes, &change{Request: s.query.requests[refund.Request], checks: []store.Check{refund}})
 		}
 	}
 	done := make(chan struct{})
@@ -138,7 +139,9 @@ func rollBack(ctx context.Context, steps []*step) rollback {
 	within := timeoutOf(steps[0].query.requests)
 	go func() {
 		defer close(done)
-		_, _ = update(context.WithoutCancel(ctx), &within, changes)
+		if err := update(context.WithoutCancel(ctx), &within, changes); err != nil {
+			keepFreeing(within.limiter, changes)
+		}
 	}()
 	return done
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/limiter/limiter/internal/driver"
 	"github.com/limiter/limiter/internal/store"
 )
 
@@ -12,94 +13,96 @@ type change struct {
 	Request
 	edit   edit          // acts on the limits that the rules give now
 	checks []store.Check // act on earlier charges, by their receipts
+
+	// These say what became of it.
+	err        error // of its last transaction
+	mayHaveRun bool  // so it must not be sent again, unless it only renews or frees slots
+	fellBack   bool  // its edit was made on the share
 }
 
 func (c *change) fitsOneTransactionWith(other *change) bool {
-	return c.Request.fitsOneTransactionWith(&other.Request)
+	return c.Request.fitsOneTransactionWith(other.Request)
 }
 
 // update sends the changes, and then drops the cached refusals of their subjects.
-func update(ctx context.Context, within *timeout, changes []change) (missed []change, err error) {
+func update(ctx context.Context, within *timeout, changes []*change) error {
 	defer forgetRefusals(changes)
 	return send(ctx, within, changes)
 }
 
-// updateOrFallBack is update, except that the edits that meet an outage are made
-// on the shares. The caller still gets the outage as its error.
-func updateOrFallBack(ctx context.Context, within *timeout, changes []change) error {
-	missed, err := update(ctx, within, changes)
-	_, _ = send(ctx, within, editsOnShares(missed))
+// updateOrFallBack is update, except that an edit that meets an outage is made on
+// the share, once. The caller still gets the outage as its error.
+func updateOrFallBack(ctx context.Context, within *timeout, changes []*change) error {
+	err := update(ctx, within, changes)
+	var missed []*change
+	for _, c := range changes {
+		if isOutage(c.err) && !c.fellBack {
+			c.fellBack = true
+			missed = append(missed, c)
+		}
+	}
+	_ = send(ctx, within, editsOnShares(missed))
 	return err
 }
 
 // editsOnShares returns the same edits for the shares of the limiters that fall
 // back. Checks are left out, because a receipt is good only in its own store.
-func editsOnShares(changes []change) (edits []change) {
+func editsOnShares(changes []*change) (edits []*change) {
 	for _, c := range changes {
 		if c.edit != nil && c.fallsBack() {
-			edits = append(edits, change{Request: c.onShare(), edit: c.edit})
+			edits = append(edits, &change{Request: c.onShare(), edit: c.edit})
 		}
 	}
 	return edits
 }
 
 // send is the path of every update. It applies the changes: in one transaction if
-// it can, and otherwise in one for each hash tag. It also returns the changes that
-// met an outage.
-func send(ctx context.Context, within *timeout, changes []change) (missed []change, err error) {
+// it can, and otherwise in one for each hash tag. It notes in each what became of it.
+func send(ctx context.Context, within *timeout, changes []*change) error {
 	if len(changes) == 0 {
-		return nil, nil
+		return nil
 	}
 	if allTogether(changes, (*change).fitsOneTransactionWith) {
-		missed, err = sendInOneTransaction(ctx, within, changes)
+		err := sendInOneTransaction(ctx, within, changes)
 		if !errors.Is(err, store.ErrCrossShard) {
-			return missed, err
+			return err
 		}
 	}
 	return sendAcrossShards(ctx, within, changes)
 }
 
-func sendInOneTransaction(ctx context.Context, within *timeout, changes []change) (missed []change, err error) {
+func sendInOneTransaction(ctx context.Context, within *timeout, changes []*change) error {
 	set := newChangeSet(changes)
 	if err := set.build(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	within.start()
-	err = set.apply(ctx, within, set.build)
-	if isOutage(err) {
-		return changes, err
-	}
-	return nil, err
+	return set.send(ctx, within)
 }
 
 // sendAcrossShards sends to all shards at the same time. One that fails does not stop the others.
-func sendAcrossShards(ctx context.Context, within *timeout, changes []change) (missed []change, err error) {
+func sendAcrossShards(ctx context.Context, within *timeout, changes []*change) error {
 	var sets []*changeSet
 	for _, group := range split(changes, (*change).fitsOneTransactionWith) {
 		set := newChangeSet(group)
 		if err := set.build(ctx); err != nil {
-			return nil, err
+			return err
 		}
 		sets = append(sets, set)
 	}
 	within.start()
 	started := *within
-	errs := inParallel(len(sets), func(i int) error { return sets[i].apply(ctx, &started, sets[i].build) })
-	for i, err := range errs {
-		if isOutage(err) {
-			missed = append(missed, sets[i].changes...)
-		}
-	}
-	return missed, errors.Join(errs...)
+	errs := inParallel(len(sets), func(i int) error { return sets[i].send(ctx, &started) })
+	return errors.Join(errs...)
 }
 
 // A changeSet is the part of an update that fits in one transaction.
 type changeSet struct {
 	transaction
-	changes []change
+	changes []*change
 }
 
-func newChangeSet(changes []change) *changeSet {
+func newChangeSet(changes []*change) *changeSet {
 	set := &changeSet{changes: changes}
 	set.store = changes[0].Limiter.store
 	set.tx.Op = store.Update
@@ -109,8 +112,7 @@ func newChangeSet(changes []change) *changeSet {
 // build makes a transaction of the changes. A counter that several of them touch is changed once.
 func (set *changeSet) build(ctx context.Context) error {
 	set.clearChecks()
-	for i := range set.changes {
-		c := &set.changes[i]
+	for _, c := range set.changes {
 		set.tx.Checks = append(set.tx.Checks, c.checks...)
 		if c.edit == nil {
 			continue
@@ -140,4 +142,20 @@ func (set *changeSet) askAll(ctx context.Context, r *Request) ([]*Limit, error) 
 		}
 	}
 	return limits, nil
+}
+
+var errRefundForgotten = driver.Mark(
+	errors.New("limiter: nothing was given back, because the pool has forgotten which counters were reset since the charge"), ErrNever)
+
+// send applies the set, which is built, and notes the result in its changes.
+func (set *changeSet) send(ctx context.Context, within *timeout) error {
+	err := set.apply(ctx, within, set.build)
+	mayHaveRun := err == nil || set.inDoubt
+	if err == nil && set.out.RefundForgotten {
+		err = errRefundForgotten
+	}
+	for _, c := range set.changes {
+		c.err, c.mayHaveRun = err, mayHaveRun
+	}
+	return err
 }

@@ -186,7 +186,7 @@ end
 
 -- decide carries out the job whose checks begin at `first` in the input, and whose
 -- keys follow KEYS[k]. It adds the job's report to the reply after cell `at`, and
--- returns the last cell. A code adds two values to it. An update reports one 0.
+-- returns the last cell. A code adds two values to it. update.lua has its own report.
 function decide(op, width, first, k, at)
   local ALLOW, PEEK, UPDATE = 1, 2, 3 -- as in store.Op; the others have a code
   local SHORT_WINDOWS, SHORT_BUCKET = -1, -2 -- as in batch.lua
@@ -211,9 +211,7 @@ function decide(op, width, first, k, at)
     if not update then
       include 'update'
     end
-    update(k)
-    reply[at + 1] = 0
-    return at + 1
+    return update(k, at)
   end
 
   if not withCode then

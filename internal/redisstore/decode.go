@@ -25,7 +25,7 @@ var receiptCells = [...]int{store.Sliding: 1, store.Bucket: 3, store.Slots: 1, s
 // reportWidth returns the number of cells in a job's report, without any waits.
 func reportWidth(tx *store.Tx) int {
 	if tx.Op == store.Update {
-		return 1
+		return len(tx.Checks)
 	}
 	width := 2 * keyCount(tx)
 	for i := range tx.Checks {
@@ -122,7 +122,7 @@ func decode(tx *store.Tx, answer batch.Answer, sent time.Time, out *store.Outcom
 	switch {
 	case out.Stale:
 	case tx.Op == store.Update:
-		r.number(0)
+		out.Cleared = r.cleared(tx)
 	default:
 		roundTrip := answer.Reply.RoundTrip.Milliseconds() + 1 // the mark of a fixed window
 		r.readings(tx, out, store.Receipt{At: out.Now, Mark: roundTrip, HostTime: sent.UnixMilli()})
@@ -132,6 +132,16 @@ func decode(tx *store.Tx, answer batch.Answer, sent time.Time, out *store.Outcom
 		return errMalformed
 	}
 	return nil
+}
+
+// cleared reads an update's report.
+func (r *reader) cleared(tx *store.Tx) (indexes []int) {
+	for i := range tx.Checks {
+		if r.number(1) == 1 {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes
 }
 
 // readings reads a decision's report. Each receipt starts as a copy of base.

@@ -35,12 +35,22 @@ func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) err
 		switch {
 		case answer.Err == nil:
 			return decode(tx, answer, call.Start, out)
-		case errors.Is(answer.Err, batch.ErrOutage):
-			return store.OutageError{Cause: answer.Err}
 		case resent || !errors.Is(answer.Err, batch.ErrCrossSlot):
-			return answer.Err
+			return storeError(&answer)
 		}
 	}
+}
+
+// storeError returns the error of an answer, as package store describes it.
+func storeError(answer *batch.Answer) error {
+	err := answer.Err
+	if errors.Is(err, batch.ErrOutage) {
+		err = store.OutageError{Cause: err}
+	}
+	if answer.NotRun || errors.Is(err, store.ErrBroken) { // a job reads all its keys before it writes
+		err = store.NotAppliedError{Cause: err}
+	}
+	return err
 }
 
 // describe fills in what the queue needs to know of a transaction, and reports

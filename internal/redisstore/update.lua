@@ -1,7 +1,7 @@
 -- The operation that never refuses: it applies the action of each check.
 --
--- Reads: KEYS, count, decode, input, list, put.
--- Writes: update.
+-- Reads: KEYS, call, count, decode, input, list, put.
+-- Writes: update, and the entries of reply and written.
 
 local CHARGE, RESET, EXTEND, REFUND, RENEW = 3, 4, 5, 6, 7 -- as in store.Action
 
@@ -10,7 +10,9 @@ local function receiptOf(check)
   return {units = units, used = used, at = at, mark = mark, detail = detail, age = age}
 end
 
-function update(k)
+-- update adds a cell for each check to the reply after cell `at`, and returns the last.
+-- That cell is 1 for a reset that found its key, and otherwise 0.
+function update(k, at)
   for i = 1, count do
     local check = list[i]
     check.key = KEYS[k + i]
@@ -21,12 +23,14 @@ function update(k)
   for i = 1, count do
     local check = list[i]
     local action = check.action
+    reply[at + i] = 0
     if check.sharesKey then
       -- Another check changes its key.
     elseif action == CHARGE and not check.closed then
       check.algorithm.add(check)
     elseif action == RESET then
-      put(check.key, false, 0)
+      reply[at + i] = call('DEL', check.key)
+      written[check.key] = false
     elseif action == EXTEND and (check.used == 0 or check.ttl < check.span) then
       put(check.key, '1', check.span)
     elseif action == REFUND then
@@ -36,4 +40,5 @@ function update(k)
       check.algorithm.add(check)
     end
   end
+  return at + count
 end

@@ -7,7 +7,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 )
@@ -15,25 +14,12 @@ import (
 // A Store keeps counters and codes. It is safe for concurrent use.
 type Store interface {
 	// Apply applies tx atomically and at most once, and fills in out. After an
-	// error the store may still be reading tx, so do not change or reuse it.
+	// error the store may still be reading tx, so do not change or reuse it. It
+	// may also have applied tx, unless the error is a [NotAppliedError].
 	Apply(ctx context.Context, tx *Tx, out *Outcome) error
 	// Sharded reports whether a transaction must keep to one scope and subject.
 	Sharded() bool
 }
-
-var (
-	// ErrBroken is the error for a key that something else wrote.
-	ErrBroken = errors.New("WRONGTYPE: a key of this subject holds something else; Reset clears it")
-	// ErrCrossShard says that nothing ran, because the store has turned out to
-	// be sharded and the transaction has several subjects.
-	ErrCrossShard = errors.New("the subjects are on several shards")
-)
-
-// An OutageError says that no serving store could be reached.
-type OutageError struct{ Cause error }
-
-func (e OutageError) Error() string { return e.Cause.Error() }
-func (e OutageError) Unwrap() error { return e.Cause }
 
 // An Op is what a transaction does. The values are those of decide.lua.
 type Op uint8
@@ -169,9 +155,13 @@ type Code struct {
 type Outcome struct {
 	Now      int64
 	Stale    bool
-	Admitted bool      // no enforced check refuses
-	Readings []Reading // one for each check
-	Code     CodeState
+	Admitted bool // no enforced check refuses
+	// RefundForgotten says that an Update left out a refund, because the store no
+	// longer knows whether the counter was reset since the charge.
+	RefundForgotten bool
+	Readings        []Reading // one for each check of a decision
+	Cleared         []int     // the indexes of the checks whose Reset found a key
+	Code            CodeState
 }
 
 // A Reading is the state of a check's counter, after any charge.

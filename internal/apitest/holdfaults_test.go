@@ -1,0 +1,158 @@
+package apitest
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	. "github.com/limiter/limiter"
+)
+
+func TestASlotOutlastsAnOutageThatCoversItsRenewals(t *testing.T) {
+	for name, outage := range outages {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			asTimePassesOnRedis(t, func(t *testing.T, pool Pool) {
+				f := &fake{server: pool}
+				observer, observe := listen()
+				l := build(t, f.pool(), "test", Policy{Concurrent(1, 30*second)}, observe, WithTimeout(2*second))
+				defer admit(t, l.For("alice")).Hold(ctx)()
+				for failures := 1; failures <= 2; failures++ {
+					time.Sleep(9 * second)
+					f.set(outage)
+					time.Sleep(12 * second)
+					endOutage(f)
+					staysAt(t, pool, 1, 40*second)
+					assert.Len(t, observer.of("hold"), failures, "the observer hears of a failure, and not of its repeats")
+				}
+			})
+		})
+	}
+}
+
+// waysToFree end a call that has a slot.
+var waysToFree = map[string]func(Result){
+	"release":            func(res Result) { res.Hold(ctx)() },
+	"refund":             func(res Result) { _ = res.Refund(ctx) },
+	"refund with a hold": func(res Result) { defer res.Hold(ctx)(); _ = res.Refund(ctx) },
+}
+
+func TestASlotIsFreedWithinASecondOnceRedisIsBack(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, pool Pool) {
+		const timeout = 500 * ms
+		faults := map[string]network{"closed connections": {epoch: -1}, "out of memory": {replies: "OOM command not allowed"}}
+		for name, outage := range outages {
+			faults[name] = outage
+		}
+		for name, fault := range faults {
+			for way, free := range waysToFree {
+				for _, length := range []time.Duration{300 * ms, 5 * second} {
+					f := &fake{server: pool}
+					observer, observe := listen()
+					res := admit(t, build(t, f.pool(), "test", Policy{Concurrent(1, minute)}, observe, WithTimeout(timeout)).For("alice"))
+					f.set(fault)
+					back := time.AfterFunc(length, func() { f.set(network{epoch: -1}) })
+					took := timed(func() { free(res) })
+					assert.LessOrEqual(t, took, timeout)
+					time.Sleep(length - took + second)
+					if fault.silent {
+						time.Sleep(timeout)
+					}
+					require.False(t, back.Stop())
+					require.Zero(t, slotsInUse(t, pool, "alice"), "%s after %s for %v", way, name, length)
+					assert.Len(t, append(observer.of("hold"), observer.of("refund")...), 1)
+				}
+			}
+		}
+	})
+}
+
+// refusingWrites returns a pool whose script calls fail while refuse says so.
+func refusingWrites(pool Pool, refuse func(args []any) bool) *tap {
+	return &tap{Pool: pool, around: func(args []any, run func() (any, error)) (any, error) {
+		if refuse(args) {
+			return nil, redis.Error("NOREPLICAS Not enough good replicas to write.")
+		}
+		return run()
+	}}
+}
+
+func TestAReleaseIsRepeatedFiveTimesASecondForTheLongestLease(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, pool Pool) {
+		for way, free := range waysToFree {
+			var failing atomic.Bool
+			counted := refusingWrites(pool, func([]any) bool { return failing.Load() })
+			short, long := build(t, counted, "short", Policy{Concurrent(1, second)}), build(t, counted, "long", Policy{Concurrent(1, 10*second)})
+			res := admit(t, short.For("alice"), long.For("alice"))
+			failing.Store(true)
+			free(res)
+			_ = res.Refund(ctx) // starts no second series
+			counted.calls.Store(0)
+			time.Sleep(time.Hour)
+			assert.EqualValues(t, 50, counted.calls.Load(), way)
+		}
+	})
+}
+
+func TestOnlyTheSlotsOfAFailedRefundAreRepeated(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, pool Pool) {
+		var failing atomic.Bool
+		counted := refusingWrites(pool, func(args []any) bool { return failing.Load() && touches(args, "alice") })
+		l := build(t, Sharded(counted), "test", Policy{Concurrent(1, hour), Window(5, hour)})
+		res := admit(t, l.For("alice"), l.For("bob"))
+		failing.Store(true)
+		require.ErrorIs(t, res.Refund(ctx), ErrUnavailable)
+		failing.Store(false)
+		counted.calls.Store(0)
+		time.Sleep(minute)
+		assert.EqualValues(t, 1, counted.calls.Load(), "once, and only for the shard that failed")
+		assert.Equal(t, []int{1, 4}, left(t, l, "alice"))
+		require.NoError(t, res.Refund(ctx))
+		assert.Equal(t, []int{1, 5}, left(t, l, "alice"))
+	})
+}
+
+func TestTheSlotsOfAFailedRollbackAreFreedLater(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, pool Pool) {
+		var calls atomic.Int64
+		flaky := refusingWrites(pool, func(args []any) bool { return touches(args, "alice") && calls.Add(1) == 2 })
+		l := build(t, Sharded(flaky), "test", Policy{Concurrent(1, hour)})
+		admit(t, l.For("bob"))
+		require.False(t, askAll(t, l.For("alice"), l.For("bob")).Allowed)
+		require.Equal(t, 1, slotsInUse(t, pool, "alice"))
+		time.Sleep(second)
+		assert.Zero(t, slotsInUse(t, pool, "alice"))
+	})
+}
+
+func TestAFloodOfRefusedCallsShedsNoRenewal(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, pool Pool) {
+		// Two batches of 48 in each round trip make a ceiling of 960 calls a second.
+		observer, observe := listen()
+		l := build(t, distant(pool, 100*ms), "test", Policy{Concurrent(20, 1500*ms)}, observe, WithTimeout(400*ms))
+		for range 20 {
+			defer admit(t, l.For("alice")).Hold(ctx)()
+		}
+		var flood sync.WaitGroup
+		var shed atomic.Int64
+		for range 4 * 3 * 960 {
+			flood.Go(func() {
+				res, err := l.Allow(ctx, "alice")
+				assert.False(t, res.Allowed)
+				if errors.Is(err, ErrUnavailable) {
+					shed.Add(1)
+				}
+			})
+			time.Sleep(second / (3 * 960))
+		}
+		flood.Wait()
+		assert.Greater(t, shed.Load(), int64(4*960))
+		assert.Empty(t, observer.of("hold"))
+	})
+}
