@@ -243,3 +243,26 @@ func TestAnUpdateIsWholeWhileItsHashSlotMigrates(t *testing.T) {
 		}
 	})
 }
+
+func TestASettlementOnTwoNodesHoldsOnceOnEachThoughOneWasDown(t *testing.T) {
+	t.Parallel()
+	withEachClient(t, func(t *testing.T, c client) {
+		all := startCluster(t, 2, 0, "60000")
+		l := build(t, c.cluster(t, settings{}, all[0].Addr).pool, "api", hourly)
+		var subjects [2]string // by node
+		for _, subject := range users(20) {
+			subjects[redisc.Slot("api:"+subject)*2/redisc.HashSlots] = subject
+		}
+		res, err := limiter.AllowAll(ctx, l.For(subjects[0]).Cost(8), l.For(subjects[1]).Cost(8))
+		require.NoError(t, err)
+		settle := func() error { return res.Settle(ctx, l.For(subjects[0]).Cost(5), l.For(subjects[1]).Cost(5)) }
+
+		all[1].Do("SAVE")
+		all[1].Kill()
+		require.False(t, serving(l, subjects[1])())
+		require.ErrorIs(t, settle(), limiter.ErrUnavailable)
+		all[1].Restart()
+		eventually(t, "the settlement holds", func() bool { return settle() == nil })
+		assert.Equal(t, []int{5, 5}, []int{used(t, l, subjects[0]), used(t, l, subjects[1])})
+	})
+}

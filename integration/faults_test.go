@@ -2,8 +2,10 @@ package integration
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -279,4 +281,38 @@ func TestTheClientsShareCountersAndCodes(t *testing.T) {
 		require.NoError(t, err)
 		assert.NoError(t, codes[1-i].Verify(ctx, limiter.Target{To: c.name}, code.Digits()))
 	}
+}
+
+func TestAProxyWithNoServerOpensTheBreaker(t *testing.T) {
+	withEachPool(t, func(t *testing.T, s scene) {
+		l := build(t, s.open(t).pool, "sms", hourly)
+		res := admitN(t, l, "alice", 8)
+		dead := redistest.Start(t)
+		dead.Kill()
+		s.proxy.target.Store(&dead.Addr)
+		s.server.Do("CLIENT", "KILL", "TYPE", "normal")
+		_, err := l.Allow(ctx, "alice")
+		require.ErrorIs(t, err, limiter.ErrUnavailable)
+		eventually(t, "the breaker is open", func() bool {
+			return strings.Contains(fmt.Sprint(res.Settle(ctx, l.For("alice").Cost(3))), "circuit breaker")
+		})
+
+		s.proxy.target.Store(&s.server.Addr)
+		eventually(t, "the settlement holds", func() bool { return res.Settle(ctx, l.For("alice").Cost(3)) == nil })
+		assert.Equal(t, 3, used(t, l, "alice"))
+	})
+}
+
+func TestRefusedWritesOpenOnlyTheCallsThatWrite(t *testing.T) {
+	withEachPool(t, func(t *testing.T, s scene) {
+		l := build(t, s.open(t).pool, "sms", hourly, limiter.WithFailOpen(), limiter.WithTimeout(patience))
+		admitN(t, l, "spent", 10)
+		s.server.FailSnapshots()
+		s.server.Do("CLIENT", "KILL", "TYPE", "normal")
+		eventually(t, "a new connection is used", serving(l, "spent"))
+		for range 5 {
+			assert.True(t, allow(t, l, "alice").Degraded)
+			assert.False(t, allow(t, l, "spent").Allowed)
+		}
+	})
 }

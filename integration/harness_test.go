@@ -26,6 +26,10 @@ func TestMain(m *testing.M) {
 		work(url)
 		return
 	}
+	if addr := os.Getenv(gatewayEnv); addr != "" {
+		serveCalls(addr, os.Args[1], os.Args[2])
+		return
+	}
 	goleak.VerifyTestMain(m, goRedisRedial)
 }
 
@@ -66,6 +70,14 @@ func allow(t *testing.T, l *limiter.Limiter, subject string) limiter.Result {
 	t.Helper()
 	res, err := l.Allow(ctx, subject)
 	require.NoError(t, err)
+	return res
+}
+
+func admitN(t *testing.T, l *limiter.Limiter, subject string, n int) limiter.Result {
+	t.Helper()
+	res, err := l.AllowN(ctx, subject, n)
+	require.NoError(t, err)
+	require.True(t, res.Allowed)
 	return res
 }
 

@@ -20,18 +20,21 @@ import (
 )
 
 var (
-	soakLength = flag.Duration("soak", 4*time.Second, "how long the soak lasts on each client")
+	soakLength = flag.Duration("soak", 4*time.Second, "how long each soak lasts on each client")
 	soakSeed   = flag.Uint64("soak.seed", 1, "chooses the soak's faults")
 )
+
+// checkNoGoroutineIsLeft fails a test that leaves a goroutine. A dial may outlive its pool for a while.
+func checkNoGoroutineIsLeft(t *testing.T) {
+	others := goleak.IgnoreCurrent()
+	t.Cleanup(func() { eventually(t, "no goroutine is left", func() bool { return goleak.Find(others) == nil }) })
+}
 
 // Limiters with different timeouts share a pool through random faults, while
 // some callers leave early. None of the faults loses data.
 func TestASoakLeaksNothingChargesNothingTwiceAndAdmitsNoMoreThanTheLimit(t *testing.T) {
 	withEachClient(t, func(t *testing.T, c client) {
-		others := goleak.IgnoreCurrent()
-		t.Cleanup(func() { // a dial may outlive its pool
-			eventually(t, "no goroutine is left", func() bool { return goleak.Find(others) == nil })
-		})
+		checkNoGoroutineIsLeft(t)
 		server := redistest.Start(t)
 		dead := redistest.Start(t)
 		dead.Kill()

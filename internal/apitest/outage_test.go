@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -160,7 +159,10 @@ func TestAnOpenBreakersErrorHasTheCause(t *testing.T) {
 }
 
 func TestRefusedWritesAreAnOutageOnlyForTheCallsThatWrite(t *testing.T) {
-	for reply, refuseWrites := range map[string]func(*testing.T, *redistest.Server){"MISCONF": failSnapshot, "NOREPLICAS": requireReplica} {
+	for reply, refuseWrites := range map[string]func(*testing.T, *redistest.Server){
+		"MISCONF":    func(_ *testing.T, server *redistest.Server) { server.FailSnapshots() },
+		"NOREPLICAS": requireReplica,
+	} {
 		t.Run(reply, func(t *testing.T) {
 			server := redistest.Start(t)
 			policy := Policy{Window(2, hour), Blocklist()}
@@ -188,16 +190,6 @@ func TestRefusedWritesAreAnOutageOnlyForTheCallsThatWrite(t *testing.T) {
 			assert.Equal(t, 1, atOnce(5, func(int) bool { return allow(t, fallback, "alice").Allowed }))
 		})
 	}
-}
-
-// failSnapshot makes a server answer MISCONF.
-func failSnapshot(t *testing.T, server *redistest.Server) {
-	setting, err := redis.Strings(server.Do("CONFIG", "GET", "dir"), nil)
-	require.NoError(t, err)
-	require.NoError(t, os.Mkdir(filepath.Join(setting[1], "dump.rdb"), 0o700)) // where the snapshot should go
-	server.Do("CONFIG", "SET", "save", "3600 1")
-	server.Do("BGSAVE")
-	require.Eventually(t, func() bool { _, err := server.Try("PING"); return err != nil }, minute, ms)
 }
 
 // requireReplica makes a server answer NOREPLICAS.

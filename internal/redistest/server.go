@@ -130,6 +130,17 @@ func (s *Server) Restart() {
 	require.True(s.t, s.launch(), "%s", s.log())
 }
 
+// FailSnapshots makes the server answer writes, and PING, with MISCONF.
+func (s *Server) FailSnapshots() {
+	require.NoError(s.t, os.Mkdir(filepath.Join(s.dir, "dump.rdb"), 0o700)) // where the snapshot should go
+	s.Do("CONFIG", "SET", "save", "3600 1")
+	s.Do("BGSAVE")
+	require.Eventually(s.t, func() bool {
+		_, err := s.Try("PING")
+		return err != nil
+	}, time.Minute, time.Millisecond)
+}
+
 // Signal sends the process a signal.
 func (s *Server) Signal(sig os.Signal) { require.NoError(s.t, s.process.Signal(sig)) }
 
