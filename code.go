@@ -38,7 +38,7 @@ func (c Code) Digits() string {
 //
 // The recipient's next Issue is refused for 5 seconds, by a rule named "refund".
 // The code stays, since an earlier message may carry it. Like [Result.Refund],
-// it acts once, and even if ctx is cancelled.
+// it acts once, even if ctx is cancelled, and can be called again after an error.
 func (c Code) Refund(ctx context.Context) error {
 	if c.admission == nil {
 		return nil

@@ -66,7 +66,13 @@ func Example_payingByTokens() {
 	res := must(tokens.AllowN(ctx, "acme", maxTokens))
 	if res.Allowed {
 		used := generate(maxTokens)
-		if err := res.Settle(ctx, tokens.For("acme").Cost(used)); err != nil {
+		actual := tokens.For("acme").Cost(used)
+		err := res.Settle(ctx, actual)
+		for tries := 1; errors.Is(err, limiter.ErrUnavailable) && tries < 20; tries++ {
+			time.Sleep(500 * time.Millisecond)
+			err = res.Settle(ctx, actual)
+		}
+		if err != nil {
 			log.Println(err) // the reservation may stand
 		}
 	}
@@ -97,7 +103,7 @@ func Example_pacingAnUpstream() {
 		if status, header := send(); status == http.StatusTooManyRequests {
 			seconds, _ := strconv.Atoi(header.Get("Retry-After"))
 			wait := time.Duration(min(max(seconds, 1), 3600)) * time.Second
-			return errors.Join(errors.New("the upstream is busy"), pace.Block(ctx, "all", wait))
+			return errors.Join(errors.New("the upstream is busy"), pace.Block(context.WithoutCancel(ctx), "all", wait))
 		}
 		return nil
 	}

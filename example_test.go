@@ -201,7 +201,8 @@ func ExampleLimiter_Charge() {
 		if !res.Allowed {
 			continue
 		}
-		if err := tokens.Charge(ctx, "acme", answer); err != nil {
+		// The work is done, so it is paid for even if the caller has left.
+		if err := tokens.Charge(context.WithoutCancel(ctx), "acme", answer); err != nil {
 			log.Println(err)
 		}
 	}

@@ -25,6 +25,10 @@
 //     had if the refunded units had never been charged. [Result.Refund] lists
 //     three rare exceptions.
 //  8. Errors fail closed. With an error, Allowed is false.
+//  9. No false success. [Result.Settle] and [Result.Refund] are applied once, or
+//     return an error, and can then be called again. A slot's renewal and release
+//     are repeated until Redis has heard of them. A flood of decisions sheds none
+//     of these.
 //
 // They hold for as long as Redis keeps its data: a failover, a restart or an
 // eviction can forget charges.
@@ -184,6 +188,10 @@ func decide(ctx context.Context, op string, ask decider, res *Result, reqs ...Re
 // it may go beyond the limit, and the debt refuses later calls until it expires.
 // A cost of 0 does nothing, and a [Between] outside its span records nothing.
 //
+// Charge obeys ctx. After the work is done, pass [context.WithoutCancel] of it, or
+// a client that disconnects does not pay. A Charge that fails may have run, so for
+// a bill that can be tried again, use [Result.Settle].
+//
 // Debt stops at 10^12 units for a fixed window, at 100 years' refill for a
 // [Bucket], and at the newest 10,000 units for [Sliding].
 func (l *Limiter) Charge(ctx context.Context, subject string, n int) error {
@@ -198,6 +206,9 @@ func (l *Limiter) Reset(ctx context.Context, subject string) error {
 // Block refuses the subject for d, up to 400 days. It keeps the later of two ends
 // and never adds them, so many workers can report the same Retry-After. A d of 0
 // changes nothing.
+//
+// Block obeys ctx. After the work that calls for the block, pass
+// [context.WithoutCancel] of it, so that the block holds even if that caller has left.
 //
 // One of the rules must give a [Blocklist] for the subject, or the error is [ErrInvalid].
 func (l *Limiter) Block(ctx context.Context, subject string, d time.Duration) error {

@@ -108,14 +108,15 @@ func WithHashedSubjects(secret []byte) Option {
 }
 
 // WithFailOpen admits calls, marked Degraded, during an outage. An outage needs
-// evidence from the network: Redis refuses or breaks connections, is silent for
-// the timeout, or says that it is loading or is not a master. A closed pool is an
-// outage too.
+// evidence from the network: Redis or its proxy refuses or breaks connections, is
+// silent for the timeout, or says that it is loading or is not a master. A closed
+// pool is an outage too. If Redis refuses all writes (MISCONF, NOREPLICAS), only the
+// calls that it would admit fail open, and the others are still refused.
 //
 // Nothing else fails open: not a rule's error, a broken key, a wrong password,
-// permission or certificate, a Redis out of memory, a full pool, a busy process,
-// or overload while Redis is answering. Charge, Reset, Block, Unblock, Refund and
-// Settle still return their errors.
+// permission or certificate, a Redis out of memory, a full pool, a panic in the
+// pool, a busy process, or overload while Redis is answering. Charge, Reset, Block,
+// Unblock, Refund and Settle still return their errors.
 //
 // Set [WithTimeout] below your request deadline. If the context expires first,
 // the call returns the context's error and does not fail open.
@@ -134,8 +135,9 @@ func WithFailOpen() Option {
 //
 // Such results are Degraded, have the share as their Limit, and may refuse. A cost
 // above the share gets [ErrUnavailable]. Refunds go where the charge went. In an
-// outage Charge, Reset, Block and Unblock act on the share, and still return
-// ErrUnavailable. Reset and Unblock always act on the share too.
+// outage Charge, Reset, Block, Unblock and the excess of a Settle act on the share,
+// and still return ErrUnavailable. A repeated Settle charges the share once. Reset
+// and Unblock always act on the share too.
 //
 // Nothing is copied to or from Redis, so blocks held there are not seen. The
 // limiters on a pool share one store of 1,000,000 keys, which outlasts an outage.
@@ -164,8 +166,11 @@ func WithRefusalCache(size int) Option {
 }
 
 // WithObserver calls f once for each operation, on the caller's goroutine, just
-// before it returns. Only a failure of [Result.Hold] may come on another goroutine.
+// before it returns. A repeated Refund or Settle that sends nothing is left out.
 // The function must be quick and safe for concurrent use.
+//
+// Only a failure of [Result.Hold] may come on another goroutine, where a panic in f
+// ends the process.
 func WithObserver(f func(context.Context, Event)) Option {
 	return func(o *options) error {
 		o.observe = f
@@ -181,7 +186,7 @@ type Event struct {
 	Limiter string
 	// Op is "allow", "wait", "peek", "charge", "reset", "block", "unblock", "refund"
 	// or "settle". [Codes] adds "issue", "verify", "check" and "unlock". It is
-	// "hold" when [Result.Hold] fails to renew or free a slot.
+	// "hold" when [Result.Hold] fails to renew or free a slot, but not for each repeat.
 	Op string
 	// Subject is normalised, and empty if it was unusable. It is often
 	// personal data, and unbounded: keep it out of metric labels.

@@ -18,6 +18,8 @@ import (
 //
 // A connection must never send a command a second time by itself. Redis may
 // have run it, and the call would be charged twice.
+//
+// A panic in the pool or in a connection becomes an error, which is no outage.
 type Pool interface {
 	GetContext(ctx context.Context) (redis.Conn, error)
 }

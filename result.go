@@ -152,15 +152,25 @@ func (c *decisionCall) newAdmission() *admission {
 // Refund undoes the admission, for work that was not done. It also frees any
 // [Concurrent] slots, and ends their [Result.Hold].
 //
-// Refund and [Result.Settle] act once between them, across all copies of the
-// result, and are not tried again if they fail. They run even if ctx is already
+// The first call of Refund or [Result.Settle] decides what is done, across all copies
+// of the result. The other method then does nothing and returns nil, so a deferred
+// Refund cannot undo a settlement that failed. They run even if ctx is already
 // cancelled, within the limiter's timeout. They do nothing for a refusal or a
 // Peek. They give no quota back for a call whose limiters all have [WithFailOpen]
 // and that failed open, even on the shards that answered.
 //
+// After an error, call the same method again. It sends only what certainly did not
+// run, and returns nil only when all is done. A part that may have run, as when its
+// connection broke, is never sent again, and each later call returns its error. The
+// error does not say which case it is, so bound your repeats. Concurrent calls share
+// one attempt. The slots of a failed Refund are freed without another call.
+//
 // A refund never creates quota. It never credits a later window, and a window
 // that is refunded to zero is closed. A [Bucket] gets back only what it has not
-// refilled since. Nothing is credited after a Reset by a limiter on this pool.
+// refilled since. Nothing is credited after a Reset by a limiter on this pool. The pool
+// remembers at least the last 8,192 counters that resets have cleared. If it has
+// forgotten any that followed the charge, nothing is credited, the rest is done, and
+// the error matches [ErrNever].
 //
 // There are three exceptions, in which it can credit too much: another process has
 // reset the subject, and a fixed window was charged again; [Limiter.Charge] has
@@ -188,14 +198,18 @@ func (a *admission) refund(ctx context.Context, giveBack func(context.Context) (
 
 // Settle replaces what the named requests were charged with their real cost, which
 // may be 0. The rest of the decision stands. A lower cost is given back as by
-// [Result.Refund], whose conditions apply. A higher one is added as by
-// [Limiter.Charge], to the rules as they answer now. Rules that ignore the cost,
-// such as [Cooldown] and [Concurrent], are untouched. It is one atomic step on
-// each shard.
+// [Result.Refund], to the counters that were charged. A higher one is added as by
+// [Limiter.Charge], to the rules of the request's limiter as they answer now. Rules
+// that ignore the cost, such as [Cooldown] and [Concurrent], are untouched. It is one
+// atomic step on each shard.
 //
-// A request matches by its limiter and normalised subject. One that was not in the
-// decision, a repeat or a negative cost is [ErrInvalid], and the result can then
-// still be settled.
+// After an error, call Settle again, on the terms that [Result.Refund] gives. The
+// costs of the first call hold, and those of later calls are ignored.
+//
+// A request matches by pool, prefix, limiter name and normalised subject, so a limiter
+// that was made again can settle. If the decision had several limiters of that name,
+// only the same limiter matches. A request that matches none, two that match one, or
+// a negative cost is [ErrInvalid], and does not count as the first call.
 //
 // A [Bucket] gets back only the units that have not refilled since the charge, so
 // capacity that other calls were refused meanwhile is lost. To reserve an estimate,
@@ -227,10 +241,14 @@ func (r Result) Settle(ctx context.Context, actual ...Request) error {
 //	release := res.Hold(ctx)
 //	defer release()
 //
-// When release returns, Redis has been told or the timeout has passed. Failures go
-// to the observer. A slot that has expired meanwhile is taken again, even beyond the
-// limit, because the work is running. With several holds, the last release frees
-// the slots. [Result.Refund] ends a hold, and [Result.Settle] does not.
+// When release returns, Redis has been told or the timeout has passed. A renewal or
+// release that fails is repeated five times a second: a renewal while the slot is
+// held, and a release until the slot has expired. The observer hears of the failure,
+// and not of its repeats. A slot that has expired meanwhile is taken again, even beyond
+// the limit, because the work is running.
+//
+// With several holds, the last release frees the slots. [Result.Refund] ends a hold,
+// and [Result.Settle] does not.
 func (r Result) Hold(ctx context.Context) (release func()) {
 	a := r.admission
 	if a == nil || !a.HasSlots() {

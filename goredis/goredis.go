@@ -32,7 +32,9 @@ var _ limiter.Pool = (*Pool)(nil)
 // only they can be combined in [limiter.AllowAll].
 //
 // A call is charged at most once, whatever the client's MaxRetries, and keeps
-// the limiter's timeout, whatever the client's own timeouts.
+// the limiter's timeout, whatever the client's own timeouts. A panic in a hook,
+// dialer or credentials provider becomes an error, except on a goroutine that
+// go-redis starts, as for the pipeline of a Cluster or Ring.
 //
 // Any client but a [*redis.Client] counts as [limiter.Sharded]. A Ring moves
 // the subjects of a dead shard to other shards, where their counters start

@@ -1,6 +1,7 @@
 package httplimit_test
 
 import (
+	"errors"
 	"fmt"
 	"log"
 	"net/http"
@@ -57,8 +58,14 @@ func ExampleMiddlewareAll() {
 	handler := limit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		used := generate(w, r)
 		res, _ := httplimit.ResultFrom(r.Context())
-		if err := res.Settle(r.Context(), tokens.For(tenantOf(r)).Cost(used)); err != nil {
-			log.Println(err)
+		actual := tokens.For(tenantOf(r)).Cost(used)
+		err := res.Settle(r.Context(), actual)
+		for tries := 1; errors.Is(err, limiter.ErrUnavailable) && tries < 20; tries++ {
+			time.Sleep(500 * time.Millisecond)
+			err = res.Settle(r.Context(), actual)
+		}
+		if err != nil {
+			log.Println(err) // the reservation may stand
 		}
 	}))
 
