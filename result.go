@@ -28,6 +28,7 @@ type Result struct {
 	// Then ofFirst is the index in Rules of that request's own, or none.
 	laterDecides bool
 	ofFirst      int16
+	onlySlots    bool       // it failed open, so its admission has nothing to settle
 	admission    *admission // for Refund, Settle and Hold
 }
 
@@ -62,6 +63,7 @@ func init() {
 func (c *decisionCall) fillIn(res *Result) {
 	if c.decision.Charged {
 		res.admission = c.newAdmission()
+		res.onlySlots = c.decision.FailedOpen
 	}
 	res.describe(&c.decision)
 }
@@ -218,7 +220,7 @@ func (r Result) Settle(ctx context.Context, actual ...Request) error {
 	if ctx == nil {
 		return errNilContext
 	}
-	if r.admission == nil || r.admission.FailedOpen() {
+	if r.admission == nil || r.onlySlots {
 		return nil
 	}
 	ctx = context.WithoutCancel(ctx)

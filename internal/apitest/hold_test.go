@@ -225,6 +225,7 @@ func TestAFailedOpenResultHasSlotsOnTheShardsThatAnswered(t *testing.T) {
 		release := res.Hold(ctx)
 		staysAt(t, pool, 1, 3*minute)
 		release()
+		require.NoError(t, res.Settle(ctx, l.For("alice").Cost(3)), "it changes nothing")
 		require.NoError(t, admit(t, l.For("alice"), l.For("lost")).Refund(ctx))
 		assert.Equal(t, []int{1, 3}, left(t, l, "alice"), "a refund frees the slots, and gives no quota back")
 	})

@@ -44,8 +44,8 @@ type Reply struct {
 // An Answer is one job's place in a reply, or the reason why it has none.
 type Answer struct {
 	Reply *Reply
-	At    int
 	Err   error
+	At    int32 // as small as this, because each waiting caller has several Answers on its stack
 	// NotRun says, with an Err, that the job certainly changed nothing.
 	NotRun bool
 }

@@ -44,7 +44,7 @@ var script = &Script[*job]{
 		}
 		for i, cell := range reply.Cells {
 			err, _ := cell.(error)
-			answers[i] = Answer{Reply: reply, At: i, Err: err}
+			answers[i] = Answer{Reply: reply, At: int32(i), Err: err}
 		}
 		return nil
 	},

@@ -13,7 +13,6 @@ type Admission struct {
 	// requests have the limiter that was charged, which in an outage is a share.
 	requests   []Request
 	receipts   []receipt
-	failedOpen bool
 	correction atomic.Pointer[correction] // nil until the first refund or settlement
 	renewals   *renewals                  // nil with no Concurrent slots
 
@@ -30,9 +29,8 @@ type receipt struct {
 }
 
 // Init makes a the admission of a decision that is Charged. If the decision
-// failed open, only its slots are kept.
+// failed open, only its slots are kept, and it must not be settled.
 func (a *Admission) Init(requests []Request, d *Decision) {
-	a.failedOpen = d.FailedOpen
 	a.requests = append(a.oneRequest[:0], requests...)
 	for _, i := range d.onShare {
 		a.requests[i] = requests[i].onShare()
@@ -67,9 +65,6 @@ func (d *Decision) payerOf(r *Reading, requests []Request) *Reading {
 	}
 	return nil
 }
-
-// FailedOpen reports whether the decision failed open, so that there is nothing to settle.
-func (a *Admission) FailedOpen() bool { return a.failedOpen }
 
 // changes returns a change for each request, which applies the action to all the
 // units of its receipts of some kinds.

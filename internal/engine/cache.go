@@ -56,6 +56,12 @@ func forgetRefusals(changes []*change) {
 	}
 }
 
+func forgetRefusalsOf(requests []Request) {
+	for i := range requests {
+		requests[i].forgetRefusal()
+	}
+}
+
 func (r *Request) forgetRefusal() {
 	if cache := r.Limiter.refusals; cache != nil {
 		cache.Forget(r.Subject)

@@ -42,13 +42,18 @@ type query struct {
 	code     *store.Code // nil unless op needs one
 }
 
+// fitOneStep reports whether two requests, given by their indexes, can be in one step.
+func (q *query) fitOneStep(a, b int) bool {
+	return q.requests[a].fitsOneTransactionWith(&q.requests[b])
+}
+
 // decide is the path of every decision.
 func decide(ctx context.Context, q *query, d *Decision) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	within := timeoutOf(q.requests)
-	if allTogether(q.requests, Request.fitsOneTransactionWith) {
+	if allTogether(firstIndexes(len(q.requests)), q.fitOneStep) {
 		err := decideInOneStep(ctx, q, &within, d)
 		if !errors.Is(err, store.ErrCrossShard) {
 			return err

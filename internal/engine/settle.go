@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/limiter/limiter/internal/bounds"
 	"github.com/limiter/limiter/internal/store"
 )
 
@@ -24,9 +25,7 @@ func (a *Admission) Settle(ctx context.Context, actual []Request) (skipped bool,
 	}
 	return c.try(func(unsent []*change) error {
 		// A credit goes through the limiter that was charged, and these may be newer ones.
-		for i := range actual {
-			defer actual[i].forgetRefusal()
-		}
+		defer forgetRefusalsOf(actual)
 		within := a.timeoutToSettle(actual)
 		return updateOrFallBack(ctx, &within, unsent)
 	})
@@ -43,7 +42,7 @@ func (a *Admission) timeoutToSettle(actual []Request) timeout {
 // differences returns a change for each of the actual requests.
 func (a *Admission) differences(actual []Request) ([]*change, error) {
 	changes := make([]*change, len(actual))
-	matched := make([]bool, len(a.requests))
+	var matched [bounds.MaxRequests]bool
 	for i := range actual {
 		r := &actual[i]
 		index := a.match(r)

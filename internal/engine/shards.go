@@ -12,9 +12,8 @@ import (
 // decideAcrossShards makes a decision in one step for each hash tag. The step
 // of the last request, which has any code, comes last.
 func decideAcrossShards(ctx context.Context, q *query, within *timeout, d *Decision) error {
-	together := func(a, b int) bool { return q.requests[a].fitsOneTransactionWith(q.requests[b]) }
 	var steps []*step
-	for _, group := range split(firstIndexes(len(q.requests)), together) {
+	for _, group := range split(firstIndexes(len(q.requests)), q.fitOneStep) {
 		s := new(step)
 		s.init(q, group)
 		if err := s.build(ctx); err != nil {

@@ -21,7 +21,7 @@ type change struct {
 }
 
 func (c *change) fitsOneTransactionWith(other *change) bool {
-	return c.Request.fitsOneTransactionWith(other.Request)
+	return c.Request.fitsOneTransactionWith(&other.Request)
 }
 
 // update sends the changes, and then drops the cached refusals of their subjects.

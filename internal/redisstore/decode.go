@@ -44,7 +44,7 @@ func split(reply *batch.Reply, jobs []*store.Tx, answers []batch.Answer) error {
 		if at >= len(cells) {
 			return errMalformed
 		}
-		answers[i] = batch.Answer{Reply: reply, At: at}
+		answers[i] = batch.Answer{Reply: reply, At: int32(at)}
 		switch first, isNumber := cells[at].(int64); {
 		case !isNumber:
 			answers[i].Err = jobError(cells[at : at+1])
@@ -117,7 +117,7 @@ func (r *reader) text() string {
 func decode(tx *store.Tx, answer batch.Answer, sent time.Time, out *store.Outcome) error {
 	r := reader{cells: answer.Reply.Cells}
 	*out = store.Outcome{Now: r.number(store.Forever), Readings: out.Readings[:0]}
-	r.at = answer.At
+	r.at = int(answer.At)
 	out.Stale = r.skip(stale)
 	switch {
 	case out.Stale:

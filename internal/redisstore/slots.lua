@@ -50,7 +50,7 @@ local function remove(check, receipt)
   if check.used == 0 then
     return
   end
-  local hasOthers = expiryOf(key, 2) ~= nil
+  local hasOthers = check.used > 1 or expiryOf(key, 2) ~= nil -- those may have expired
   local removed = call('ZREM', key, int(receipt.mark))
   if removed == 1 and hasOthers then
     call('PEXPIRE', key, int(expiryOf(key, 1) - check.at))

@@ -30,23 +30,23 @@ type resetTracker struct {
 }
 
 func (t *resetTracker) Apply(ctx context.Context, tx *Tx, out *Outcome) error {
-	switch {
-	case tx.Op != Update:
-		return t.decide(ctx, tx, out)
-	case slices.ContainsFunc(tx.Checks, isTrackedReset):
-		return t.reset(ctx, tx, out)
+	if tx.Op == Update {
+		return t.update(ctx, tx, out)
 	}
-	return t.update(ctx, tx, out)
-}
-
-// decide notes in each receipt which resets came before it.
-func (t *resetTracker) decide(ctx context.Context, tx *Tx, out *Outcome) error {
+	// Each receipt notes which resets came before its charge.
 	before := t.count.Load()
 	err := t.Store.Apply(ctx, tx, out)
 	for i := range out.Readings {
 		out.Readings[i].Receipt.resets = before
 	}
 	return err
+}
+
+func (t *resetTracker) update(ctx context.Context, tx *Tx, out *Outcome) error {
+	if slices.ContainsFunc(tx.Checks, isTrackedReset) {
+		return t.reset(ctx, tx, out)
+	}
+	return t.applyWithSafeRefunds(ctx, tx, out)
 }
 
 // tracked reports whether a reset matters to the refunds of a kind. A slot has an
@@ -124,8 +124,8 @@ func (t *resetTracker) remember(key uint64) {
 	t.recent[key] = t.count.Add(1)
 }
 
-// update applies any other update, without the refunds that could create quota.
-func (t *resetTracker) update(ctx context.Context, tx *Tx, out *Outcome) error {
+// applyWithSafeRefunds applies an update, without the refunds that could create quota.
+func (t *resetTracker) applyWithSafeRefunds(ctx context.Context, tx *Tx, out *Outcome) error {
 	if !slices.ContainsFunc(tx.Checks, func(c Check) bool { return t.historyOf(&c) != notReset }) {
 		return t.Store.Apply(ctx, tx, out)
 	}
