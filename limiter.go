@@ -27,8 +27,8 @@
 //  8. Errors fail closed. With an error, Allowed is false.
 //  9. No false success. [Result.Settle] and [Result.Refund] are applied once, or
 //     return an error, and can then be called again. A slot's renewal and release
-//     are repeated until Redis has heard of them. A flood of decisions sheds none
-//     of these.
+//     are repeated until Redis has heard of them, or the slot is gone. A flood of
+//     decisions sheds none of these.
 //
 // They hold for as long as Redis keeps its data: a failover, a restart or an
 // eviction can forget charges.

@@ -169,10 +169,10 @@ func (c *decisionCall) newAdmission() *admission {
 //
 // A refund never creates quota. It never credits a later window, and a window
 // that is refunded to zero is closed. A [Bucket] gets back only what it has not
-// refilled since. Nothing is credited after a Reset by a limiter on this pool. The pool
-// remembers at least the last 8,192 counters that resets have cleared. If it has
-// forgotten any that followed the charge, nothing is credited, the rest is done, and
-// the error matches [ErrNever].
+// refilled since. Nothing is credited after a Reset by a limiter on this pool, even
+// one that only may have run. The pool remembers at least the last 8,192 counters that
+// resets have cleared. If it has forgotten any that followed the charge, nothing is
+// credited, the rest is done, and the error matches [ErrNever].
 //
 // There are three exceptions, in which it can credit too much: another process has
 // reset the subject, and a fixed window was charged again; [Limiter.Charge] has
@@ -206,7 +206,7 @@ func (a *admission) refund(ctx context.Context, giveBack func(context.Context) (
 // atomic step on each shard.
 //
 // After an error, call Settle again, on the terms that [Result.Refund] gives. The
-// costs of the first call hold, and those of later calls are ignored.
+// first call's requests and costs hold, even if it had none. Those of later calls are ignored.
 //
 // A request matches by pool, prefix, limiter name and normalised subject, so a limiter
 // that was made again can settle. If the decision had several limiters of that name,

@@ -11,7 +11,6 @@ import (
 	"github.com/gomodule/redigo/redis"
 	"github.com/mna/redisc"
 
-	"github.com/limiter/limiter/internal/driver"
 	"github.com/limiter/limiter/internal/driver/redigo"
 )
 
@@ -24,8 +23,7 @@ type slotRange struct {
 var errLayout = errors.New("cluster: a node named no slots, or named them wrongly")
 
 // fetchLayout asks node, through its pool, who serves each slot.
-func fetchLayout(ctx context.Context, pool redigo.Pool, node string) (_ []slotRange, err error) {
-	defer driver.Recover(&err)
+func fetchLayout(ctx context.Context, pool redigo.Pool, node string) ([]slotRange, error) {
 	conn, err := redigo.Borrow(ctx, pool)
 	if err != nil {
 		return nil, err

@@ -388,3 +388,14 @@ func TestDroppingIdleConnectionsDoesNotTripTheImportersLimiter(t *testing.T) {
 	require.NoError(t, client.Ping(t.Context()).Err())
 	assert.Equal(t, before+1, counter.results.Load(), "the client keeps its Limiter")
 }
+
+func TestAClientThatHidesItsOptionsIsTestedAfterAnOutage(t *testing.T) {
+	mini := miniredis.RunT(t)
+	mini.SetError("LOADING Redis is loading the dataset in memory")
+	n := newOpaqueNode(closing(t, kinds["opaque"](mini.Addr(), nil)))
+	_, err := n.Conn(t.Context(), driver.Check{Ping: true, PingNew: true})
+	assert.ErrorContains(t, err, "LOADING")
+	mini.SetError("")
+	_, err = n.Conn(t.Context(), driver.Check{Ping: true, PingNew: true})
+	assert.NoError(t, err)
+}

@@ -159,9 +159,18 @@ func newOpaqueNode(client redis.UniversalClient) *opaqueNode {
 	return n
 }
 
-func (n *opaqueNode) Conn(context.Context, driver.Check) (driver.Conn, error) { return n, nil }
-func (n *opaqueNode) Close(bool)                                              {}
-func (n *opaqueNode) Stats() driver.Stats                                     { return driver.Stats{} }
+// Conn cannot check idle connections. After an outage, it checks that a server answers.
+func (n *opaqueNode) Conn(ctx context.Context, check driver.Check) (driver.Conn, error) {
+	if !check.PingNew {
+		return n, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, driver.PingTimeout)
+	defer cancel()
+	return n, n.Probe(ctx)
+}
+
+func (n *opaqueNode) Close(bool)          {}
+func (n *opaqueNode) Stats() driver.Stats { return driver.Stats{} }
 
 // Probe asks about a random key. A Cluster would send a PING to every shard, so
 // one dead shard would keep the circuit breaker open for all.

@@ -105,9 +105,38 @@ func TestAPanicInTheHookOfAnyKindOfClientIsAnError(t *testing.T) {
 }
 
 func TestAPanicWhileAClusterLoadsItsLayoutIsAnError(t *testing.T) {
-	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{miniredis.RunT(t).Addr()}})
-	client.OnNewNode(func(node *redis.Client) { node.AddHook(everyCommandHook(func() { panic("no span") })) })
-	res, err := build(t, NewPool(closing(t, client)), limiter.WithFailOpen()).Allow(t.Context(), "alice")
-	assert.ErrorContains(t, err, "no span")
-	assert.False(t, res.Allowed)
+	addrs := []string{miniredis.RunT(t).Addr()}
+	hooked := redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs})
+	hooked.OnNewNode(func(node *redis.Client) { node.AddHook(everyCommandHook(func() { panic("no layout") })) })
+	withOwnLayout := redis.NewClusterClient(&redis.ClusterOptions{
+		Addrs: addrs, ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) { panic("no layout") },
+	})
+	for _, client := range []*redis.ClusterClient{hooked, withOwnLayout} {
+		res, err := build(t, NewPool(closing(t, client)), limiter.WithFailOpen()).Allow(t.Context(), "alice")
+		assert.ErrorContains(t, err, "no layout")
+		assert.False(t, res.Allowed)
+	}
+}
+
+// A closePanicker panics after it has closed.
+type closePanicker struct{ net.Conn }
+
+func (c closePanicker) Close() error {
+	_ = c.Conn.Close()
+	panic("no span")
+}
+
+func TestAPanicInClosingAProbeThatTimedOutIsAnError(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0") // the kernel accepts, and nobody reads
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	assert.Error(t, probe(ctx, &redis.Options{
+		Network: "tcp", Addr: listener.Addr().String(),
+		Dialer: func(_ context.Context, network, addr string) (net.Conn, error) {
+			conn, err := net.Dial(network, addr)
+			return closePanicker{conn}, err
+		},
+	}))
 }

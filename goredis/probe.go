@@ -63,7 +63,7 @@ func probe(ctx context.Context, o *redis.Options) (err error) {
 	}
 	conn := &probeConn{Conn: dialed}
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	defer context.AfterFunc(ctx, func() { _ = driver.Catch(conn.Close) })()
 
 	client := redis.NewClient(&redis.Options{
 		Addr: o.Addr, Dialer: func(context.Context, string, string) (net.Conn, error) { return conn, nil },

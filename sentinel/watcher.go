@@ -39,8 +39,7 @@ func (w *watcher) ask(ctx context.Context, name string) answer {
 	}
 }
 
-func (w *watcher) askOnce(ctx context.Context, name string) (a answer) {
-	defer driver.Recover(&a.err)
+func (w *watcher) askOnce(ctx context.Context, name string) answer {
 	conn, err := redigo.Borrow(ctx, w.pool)
 	if err != nil {
 		return answer{err: err}

@@ -156,3 +156,38 @@ func TestAFloodOfRefusedCallsShedsNoRenewal(t *testing.T) {
 		assert.Empty(t, observer.of("hold"))
 	})
 }
+
+func TestARenewalIsRepeatedFiveTimesASecondUntilItSucceeds(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, pool Pool) {
+		var failing atomic.Bool
+		counted := refusingWrites(pool, func([]any) bool { return failing.Load() })
+		defer admit(t, build(t, counted, "test", Policy{Concurrent(1, minute)}).For("alice")).Hold(ctx)()
+		failing.Store(true)
+		time.Sleep(20*second + 100*ms)
+		counted.calls.Store(0)
+		time.Sleep(4 * second)
+		assert.EqualValues(t, 20, counted.calls.Swap(0))
+		failing.Store(false)
+		time.Sleep(19 * second)
+		assert.EqualValues(t, 1, counted.calls.Load())
+	})
+}
+
+func TestAShardThatHasFreedItsSlotIsNotAskedAgain(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, pool Pool) {
+		var failing atomic.Bool
+		var callsForBob atomic.Int64
+		flaky := refusingWrites(pool, func(args []any) bool {
+			if touches(args, "bob") {
+				return callsForBob.Add(1) == 2
+			}
+			return failing.Load()
+		})
+		l := build(t, Sharded(flaky), "test", Policy{Concurrent(1, minute)})
+		release := admit(t, l.For("alice"), l.For("bob")).Hold(ctx)
+		failing.Store(true)
+		release()
+		time.Sleep(minute)
+		assert.EqualValues(t, 3, callsForBob.Load(), "the admission, the release and one repeat")
+	})
+}

@@ -237,3 +237,13 @@ func TestLapsedSlotsAreDeletedAndAFullSetTakesFewCommands(t *testing.T) {
 	allow(t, l, "alice")
 	assert.EqualValues(t, 2, server.Do("ZCARD", key))
 }
+
+func TestAKeyOfSlotsEndsWithItsLastLiveSlot(t *testing.T) {
+	onBoth(t, noon, func(t *testing.T, s store) {
+		admit(t, build(t, s.Pool(), "test", Policy{Concurrent(2, second)}).For("alice"))
+		res := admit(t, build(t, s.Pool(), "test", Policy{Concurrent(2, hour)}).For("alice"))
+		s.Advance(minute)
+		res.Hold(ctx)()
+		assert.Empty(t, keys(t, s.Pool()))
+	})
+}

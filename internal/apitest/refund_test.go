@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -184,4 +185,53 @@ func TestTheRefundOfACodeIsObservedOnceByEachLimiter(t *testing.T) {
 	code := issue(t, buildCodes(t, pool, CodesConfig{}, observe), login, build(t, pool, "ip", plenty, observe).For("home"))
 	require.NoError(t, errors.Join(code.Refund(ctx), code.Refund(ctx)))
 	assert.Equal(t, []string{"ip issue home", "codes issue alice", "ip refund home", "codes refund alice"}, heard)
+}
+
+func TestARefundWaitsForAResetThatMayYetFail(t *testing.T) {
+	for _, dialTime := range []time.Duration{100 * ms, 400 * ms} { // the second outlasts the refund's patience
+		inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+			dial := pool.Dial
+			pool.MaxIdle = 0
+			pool.Dial = func() (redis.Conn, error) {
+				if f.network().refuses {
+					time.Sleep(dialTime)
+				}
+				return dial()
+			}
+			l, desk := build(t, pool, "test", plenty, WithTimeout(second)), build(t, pool, "test", plenty)
+			res := allow(t, l, "alice")
+			f.set(network{refuses: true})
+			var resetting sync.WaitGroup
+			resetting.Go(func() { assert.ErrorIs(t, desk.Reset(ctx, "alice"), ErrUnavailable) })
+			synctest.Wait()
+			assert.ErrorIs(t, res.Refund(ctx), ErrUnavailable)
+			resetting.Wait()
+			endOutage(f)
+			require.NoError(t, res.Refund(ctx))
+			assert.Zero(t, used(t, l))
+		})
+	}
+}
+
+func TestARefundThatWaitedForAResetCreditsNothing(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", plenty)
+		res := allow(t, l, "alice")
+		f.set(network{delay: 30 * ms})
+		f.ran.Store(0)
+		go func() { assert.NoError(t, l.Reset(ctx, "alice")) }()
+		synctest.Wait()
+		assert.Equal(t, 30*ms, timed(func() { assert.NoError(t, res.Refund(ctx)) }))
+		assert.EqualValues(t, 1, f.ran.Load())
+	})
+}
+
+func TestUnblockingUsesUpNoMemoryOfResets(t *testing.T) {
+	pool, _ := memoryAt(noon)
+	l := build(t, pool, "test", Policy{Window(1, hour), Blocklist()})
+	res := allow(t, l, "alice")
+	for i := range 20_000 {
+		require.NoError(t, errors.Join(l.Block(ctx, strconv.Itoa(i), hour), l.Unblock(ctx, strconv.Itoa(i))))
+	}
+	assert.NoError(t, res.Refund(ctx))
 }

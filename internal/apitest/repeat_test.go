@@ -267,3 +267,16 @@ func TestTheRefundOfACodeCanBeRepeated(t *testing.T) {
 		assert.Equal(t, "refund", peekCode(t, codes, login).Rule)
 	})
 }
+
+func TestALostReplyStaysInDoubtThoughTheNextConnectionIsRejected(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", plenty)
+		res := admit(t, l.For("alice").Cost(100))
+		f.set(network{loses: true, delay: 10 * ms})
+		time.AfterFunc(ms, func() { f.set(network{replies: "NOAUTH Authentication required."}) })
+		require.ErrorContains(t, res.Settle(ctx, l.For("alice").Cost(130)), "password")
+		endOutage(f)
+		assert.Error(t, res.Settle(ctx, l.For("alice").Cost(130)))
+		assert.Equal(t, 130, used(t, l))
+	})
+}

@@ -250,3 +250,30 @@ func TestDialsThatNeverReturnAreBounded(t *testing.T) {
 		assert.Equal(t, maxGoroutines, f.count(&f.probes))
 	})
 }
+
+func TestALostConnectionOpensTheBreakerOnlyIfNoServerIsHeardFrom(t *testing.T) {
+	for name, c := range map[string]struct {
+		probe      error
+		otherReply bool
+		opens      bool
+	}{
+		"a new connection fails too":        {probe: io.EOF, opens: true},
+		"a new connection works":            {},
+		"there is no room for a new one":    {probe: driver.ReplyError("ERR max number of clients reached")},
+		"another batch is served meanwhile": {probe: io.EOF, otherReply: true},
+	} {
+		inBubble(t, func(t *testing.T, f *fake) {
+			f.idle = 2
+			f.set(network{roundTrip: 10 * ms, lost: io.EOF})
+			if c.otherReply {
+				time.AfterFunc(2*ms, func() { assert.NoError(t, f.call(second).err) })
+			}
+			time.AfterFunc(ms, func() { f.set(network{roundTrip: 10 * ms}) })
+			time.AfterFunc(3*ms, func() { f.set(network{roundTrip: 10 * ms, dialErr: c.probe}) })
+			require.ErrorIs(t, f.call(second).err, ErrOutage)
+			f.only.mu.Lock()
+			defer f.only.mu.Unlock()
+			assert.Equal(t, c.opens, !f.only.breaker.Closed(), name)
+		})
+	}
+}

@@ -57,8 +57,12 @@ type Node interface {
 	Stats() Stats
 }
 
-// TrustIdle is how long an idle connection is used without a PING.
-const TrustIdle = time.Second
+const (
+	// TrustIdle is how long an idle connection is used without a PING.
+	TrustIdle = time.Second
+	// PingTimeout bounds a PING that has no other bound, such as that on a new connection.
+	PingTimeout = 2 * time.Second
+)
 
 // A Check says how to test a connection before it is used. A dead one
 // fails just as a lost reply does, and only a PING is safe to send again.

@@ -12,7 +12,7 @@ type correction struct {
 	method method
 
 	mu       sync.Mutex
-	unsent   []*change // these certainly did not run
+	unsent   []*change // these certainly did not run; an attempt in flight owns them, with no lock
 	failures []error   // of the changes that may have run, or can never be made
 	inFlight *attempt
 }
@@ -67,16 +67,16 @@ func (c *correction) try(send func(unsent []*change) error) (skipped bool, err e
 	return false, err
 }
 
-// endAttempt removes the changes that may have run, and keeps their errors.
+// endAttempt removes the changes that were sent, and keeps their errors.
 func (c *correction) endAttempt() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, sent := range c.unsent {
-		if sent.mayHaveRun && sent.err != nil && !slices.Contains(c.failures, sent.err) {
-			c.failures = append(c.failures, sent.err)
+	for _, tried := range c.unsent {
+		if tried.sent && tried.err != nil && !slices.Contains(c.failures, tried.err) {
+			c.failures = append(c.failures, tried.err)
 		}
 	}
-	c.unsent = slices.DeleteFunc(c.unsent, func(sent *change) bool { return sent.mayHaveRun })
+	c.unsent = slices.DeleteFunc(c.unsent, func(tried *change) bool { return tried.sent })
 	close(c.inFlight.ended)
 	c.inFlight = nil
 }

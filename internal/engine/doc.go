@@ -10,8 +10,10 @@
 //
 // An update is about work that is done or running. It never refuses, and it has
 // no readings. It is a list of changes, which update.go sends. edit.go makes
-// changes from the limits that the rules give now. admission.go and hold.go make
-// them from the receipts of an earlier decision.
+// changes from the limits that the rules give now. settle.go, refund.go and hold.go
+// make them from the receipts of an earlier decision (admission.go). After a failure,
+// correction.go keeps what the caller can send again, and timers repeat a slot's
+// renewal (renewals.go) and release (free.go).
 //
 // Both paths ask the rules and reach the store through a transaction
 // (transaction.go). In an outage, both use a limiter's share (share.go).

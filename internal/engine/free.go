@@ -11,8 +11,7 @@ import (
 // name their slot, so they are safe to repeat even if they may have run.
 const repeatEvery = 200 * time.Millisecond
 
-// free is update for changes that free the admission's slots, among other things.
-// If it fails, the slots are freed later.
+// free sends a release or a refund of the admission. If that fails, the slots are freed later.
 func (a *Admission) free(ctx context.Context, within *timeout, changes []*change) error {
 	err := update(ctx, within, changes)
 	if err != nil {

@@ -30,14 +30,14 @@ func (a *Admission) refund(ctx context.Context, changes []*change) (skipped bool
 	return c.try(func(unsent []*change) error {
 		within := timeoutOf(a.requests)
 		if a.HasSlots() {
-			return a.endHoldAndUpdate(ctx, &within, unsent)
+			return a.endHoldAndFree(ctx, &within, unsent)
 		}
 		return update(ctx, &within, unsent)
 	})
 }
 
-// endHoldAndUpdate is update for changes that free the slots.
-func (a *Admission) endHoldAndUpdate(ctx context.Context, within *timeout, changes []*change) error {
+// endHoldAndFree stops the renewals, and then sends a refund that has slots.
+func (a *Admission) endHoldAndFree(ctx context.Context, within *timeout, changes []*change) error {
 	within.start() // before stop, which may wait for a renewal
 	a.renewals.stop()
 	return a.free(ctx, within, changes)

@@ -15,9 +15,9 @@ type change struct {
 	checks []store.Check // act on earlier charges, by their receipts
 
 	// These say what became of it.
-	err        error // of its last transaction
-	mayHaveRun bool  // so it must not be sent again, unless it only renews or frees slots
-	fellBack   bool  // its edit was made on the share
+	err      error // of its last transaction
+	sent     bool  // it has run, or may have; one that Redis refused counts as unsent
+	fellBack bool  // its edit was made on the share
 }
 
 func (c *change) fitsOneTransactionWith(other *change) bool {
@@ -150,12 +150,12 @@ var errRefundForgotten = driver.Mark(
 // send applies the set, which is built, and notes the result in its changes.
 func (set *changeSet) send(ctx context.Context, within *timeout) error {
 	err := set.apply(ctx, within, set.build)
-	mayHaveRun := err == nil || set.inDoubt
+	sent := err == nil || set.inDoubt
 	if err == nil && set.out.RefundForgotten {
 		err = errRefundForgotten
 	}
 	for _, c := range set.changes {
-		c.err, c.mayHaveRun = err, mayHaveRun
+		c.err, c.sent = err, sent
 	}
 	return err
 }

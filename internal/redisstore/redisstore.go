@@ -58,6 +58,7 @@ func storeError(answer *batch.Answer) error {
 func (s *Store) describe(tx *store.Tx, call *batch.Call[*store.Tx]) (severalTags bool) {
 	call.Job, call.Owner = tx, tx.Owner
 	call.Update = tx.Op == store.Update
+	call.Taken = tx.Sent
 	call.Start = time.Now()
 	if tx.Deadline.IsZero() {
 		tx.Deadline = call.Start.Add(tx.Timeout)

@@ -75,6 +75,8 @@ type Tx struct {
 	// Deadline is when to give up. If it is zero, a store that has to wait sets it
 	// to Timeout from now, so that it still holds when the Tx is applied again.
 	Deadline time.Time
+	// Sent, if set, is called by a store with a queue when the Tx leaves it. It must not block.
+	Sent func()
 }
 
 // Forever is beyond any time. A Tx from -Forever to Forever is never stale.

@@ -2,6 +2,7 @@ package redigo
 
 import (
 	"errors"
+	"time"
 
 	"github.com/gomodule/redigo/redis"
 
@@ -9,7 +10,7 @@ import (
 )
 
 // discard breaks conn and closes it, because a redigo pool keeps any connection
-// that is not broken. After a panic, up to so many replies may be unread.
+// that is not broken. unread is the most replies that a panic has left on it.
 //
 // A wrapped connection may lack a method, or panic in it, so there are three ways.
 // If all panic, conn is left open, so that nobody else gets those replies.
@@ -32,15 +33,18 @@ func closeAfterPing(conn redis.Conn, err error) {
 	_ = conn.Close()
 }
 
+// timeOut reads with a timeout that has passed at once.
 func timeOut(conn redis.Conn, unread int) error {
-	return readPast(unread, func() (any, error) { return redis.ReceiveWithTimeout(conn, 1) })
+	return readPast(unread, func() (any, error) { return redis.ReceiveWithTimeout(conn, time.Nanosecond) })
 }
 
+// quitByDo makes the server hang up, for a connection that offers no timeouts.
 func quitByDo(conn redis.Conn, unread int) error {
 	_, _ = conn.Do("QUIT")
 	return readPast(unread, func() (any, error) { return conn.Do("PING") })
 }
 
+// quitBySend does the same, for a connection whose Do panics.
 func quitBySend(conn redis.Conn, unread int) error {
 	if err := errors.Join(conn.Send("QUIT"), conn.Flush()); err != nil {
 		return err
@@ -48,7 +52,7 @@ func quitBySend(conn redis.Conn, unread int) error {
 	return readPast(unread+1, conn.Receive)
 }
 
-// readPast reads up to so many replies and one more, and returns the failure of the connection.
+// readPast skips the replies that are due, and returns the failure of the connection that follows them.
 func readPast(replies int, read func() (any, error)) error {
 	for range replies + 1 {
 		if _, err := read(); err != nil && !errors.As(err, new(redis.Error)) {

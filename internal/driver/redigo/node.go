@@ -30,7 +30,7 @@ func (n node) Conn(ctx context.Context, check driver.Check) (driver.Conn, error)
 		case mayBeDead:
 			err = c.pingOnce(check.Timeout)
 		case check.PingNew:
-			err = c.pingOnce(pingTimeout)
+			err = c.pingOnce(driver.PingTimeout)
 		}
 		if err == nil {
 			return c, nil

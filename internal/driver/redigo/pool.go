@@ -59,12 +59,8 @@ func racedWithClose(cause any) bool {
 	return strings.HasSuffix(frame.Function, "redis.(*Pool).waitVacantConn")
 }
 
-const (
-	// pingTimeout bounds a PING for a borrower who sets no other bound.
-	pingTimeout = 2 * time.Second
-	// dropTimeout bounds dropIdle, which may find the pool empty and dial.
-	dropTimeout = time.Second
-)
+// dropTimeout bounds dropIdle, which may find the pool empty and dial.
+const dropTimeout = time.Second
 
 // A borrowing is the context of the driver's GetContext. CheckIdle runs inside
 // that call, and shares its state.
@@ -106,7 +102,7 @@ func timeLeft(ctx context.Context) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
 		return time.Until(deadline)
 	}
-	return pingTimeout
+	return driver.PingTimeout
 }
 
 // dropIdle closes the idle connections of a pool, if it shows them.
