@@ -111,7 +111,8 @@ func WithHashedSubjects(secret []byte) Option {
 // evidence from the network: Redis or its proxy refuses or breaks connections, is
 // silent for the timeout, or says that it is loading or is not a master. A closed
 // pool is an outage too. If Redis refuses all writes (MISCONF, NOREPLICAS), only the
-// calls that it would admit fail open, for as long as your client still connects to it.
+// calls that it would admit fail open, and the others are still refused.
+// docs/operations.md lists the faults, and the clients that differ.
 //
 // Nothing else fails open: not a rule's error, a broken key, a wrong password,
 // permission or certificate, a Redis out of memory, a full pool, a panic in the

@@ -85,7 +85,6 @@ var cancelled = func() context.Context {
 }()
 
 func (r *router) Owner(key string) string {
-	defer driver.Recover(new(error)) // a hook that panics does so again in unknownNode, where that is an error
 	owner, err := r.locate(cancelled, key)
 	if err != nil {
 		return ""

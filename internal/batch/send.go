@@ -57,8 +57,8 @@ func (n *node[J]) take(w *worker[J], others int) (ioDeadline time.Time, ok bool)
 func (n *node[J]) fill(w *worker[J], now time.Time) {
 	updates, decisions := &n.queues.updates, &n.queues.decisions
 	reserved := min(decisions.weight, decisionsWeight)
-	taken := n.fillFrom(updates, batchWeight-reserved, w, now)
-	n.fillFrom(decisions, max(batchWeight-taken, reserved), w, now)
+	used := n.fillFrom(updates, batchWeight-reserved, w, now)
+	n.fillFrom(decisions, max(batchWeight-used, reserved), w, now)
 }
 
 // fillFrom moves calls from a queue to the worker until they fill the room, and

@@ -7,7 +7,7 @@ import (
 	"github.com/limiter/limiter/internal/driver"
 )
 
-// A server is a driver's node. Every call into the driver goes through this file,
+// A server is a driver's node. Every call to it or its connections goes through this file,
 // which keeps a panic in the importer's code from ending the process.
 type server struct{ node driver.Node }
 
