@@ -266,3 +266,24 @@ func TestASettlementOnTwoNodesHoldsOnceOnEachThoughOneWasDown(t *testing.T) {
 		assert.Equal(t, []int{5, 5}, []int{used(t, l, subjects[0]), used(t, l, subjects[1])})
 	})
 }
+
+// MIGRATE sends a key's TTL, so the key's end moves by the time that the transfer takes.
+func TestAWindowIsRefundedAfterASlowMigration(t *testing.T) {
+	t.Parallel()
+	all := startCluster(t, 2, 0, "60000")
+	l := build(t, openCluster(t, all[0].URL()), "api", hourly, limiter.WithTimeout(patience))
+	allow(t, l, "alice")
+	const key = "rl:{api:alice}:w3600000"
+	slot := redisc.Slot(key)
+	from, to := all[slot*2/redisc.HashSlots], all[1-slot*2/redisc.HashSlots]
+	from.Do("PEXPIRE", key, 30*60*1000) // as if the window had opened half an hour ago
+	res := allow(t, l, "alice")
+
+	to.Do("CLUSTER", "SETSLOT", slot, "IMPORTING", id(from))
+	from.Do("CLUSTER", "SETSLOT", slot, "MIGRATING", id(to))
+	to.Do("CLIENT", "PAUSE", 300, "WRITE")
+	host, port, _ := net.SplitHostPort(to.Addr)
+	from.Do("MIGRATE", host, port, key, 0, patience.Milliseconds())
+	require.NoError(t, res.Refund(ctx))
+	assert.Equal(t, 1, used(t, l, "alice"))
+}

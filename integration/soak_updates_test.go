@@ -43,6 +43,13 @@ const (
 	soakSlots   = 10_000
 )
 
+// The counter that migrates is a Between. A Window whose first call is in progress
+// during a slow migration cannot be refunded: see "Cluster" in docs/deploying.md.
+var (
+	soakCalendar = limiter.Between(1e12, time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour))
+	soakWindow   = limiter.Window(1e12, 24*time.Hour)
+)
+
 type updateSoak struct {
 	network network
 	servers nodes
@@ -83,8 +90,8 @@ func (s *updateSoak) run(t *testing.T, pool limiter.Pool, meanwhile func()) {
 		p.lease = []time.Duration{soakLease, time.Hour}[i%2]
 		p.random = rand.New(rand.NewPCG(*soakSeed, uint64(i)))
 		timeout := limiter.WithTimeout([]time.Duration{50 * time.Millisecond, 200 * time.Millisecond, time.Second}[i%3])
-		p.calls = build(t, pool, "calls", limiter.Policy{limiter.Window(1e12, time.Hour), limiter.Concurrent(soakSlots, p.lease)}, timeout)
-		p.quota = build(t, pool, "quota", limiter.Policy{limiter.Window(1e12, 2*time.Hour)}, timeout)
+		p.calls = build(t, pool, "calls", limiter.Policy{soakCalendar, limiter.Concurrent(soakSlots, p.lease)}, timeout)
+		p.quota = build(t, pool, "quota", limiter.Policy{soakWindow}, timeout)
 		running.Go(func() {
 			for n := 0; !s.stopped.Load(); n++ {
 				p.bills = append(p.bills, p.callUntilError(fmt.Sprint(i, "-", n), &s.stopped))
@@ -186,8 +193,8 @@ func (s *updateSoak) moveABusySlot(moved map[int]bool) {
 
 func (s *updateSoak) audit(t *testing.T, pool limiter.Pool) {
 	patient := limiter.WithTimeout(patience)
-	calls := build(t, pool, "calls", limiter.Policy{limiter.Window(1e12, time.Hour)}, patient)
-	quota := build(t, pool, "quota", limiter.Policy{limiter.Window(1e12, 2*time.Hour)}, patient)
+	calls := build(t, pool, "calls", limiter.Policy{soakCalendar}, patient)
+	quota := build(t, pool, "quota", limiter.Policy{soakWindow}, patient)
 	slots := build(t, pool, "calls", limiter.Policy{limiter.Concurrent(soakSlots, time.Hour)}, patient)
 	s.network.breakAll() // some connections are silent for good
 	time.Sleep(soakLease)

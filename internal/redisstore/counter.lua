@@ -61,7 +61,11 @@ local function sameWindow(check, receipt)
   if miniredis and check.ttl == receipt.detail then
     slack = receipt.age
   end
-  return now < ends and now + check.ttl <= ends + slack
+  local endsNow = now + check.ttl
+  -- A key that migrates to another node ends a little later. But a window that opened
+  -- before the charge is no later one. miniredis's FastForward hides when it opened.
+  local openedBefore = not miniredis and endsNow - check.span < receipt.at
+  return now < ends and (endsNow <= ends + slack or openedBefore)
 end
 
 local function remove(check, receipt)
