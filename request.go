@@ -126,7 +126,7 @@ func (c *call) addRequest(r Request, checkCost costCheck) error {
 	request := engine.Request{Limiter: l.engine, Subject: subject, Stored: l.stored(subject), Cost: int64(r.cost)}
 	for i := range c.requests {
 		if repeats(&request, &c.requests[i]) {
-			return fmt.Errorf("%w: limiter %q is asked twice about one subject", ErrInvalid, l.engine.Name)
+			return engine.RepeatError(l.engine)
 		}
 	}
 	c.requests = append(c.requests, request)

@@ -143,7 +143,8 @@ func DidNotRun(err error) bool {
 	case Other, Rejected:
 		var reply ReplyError
 		errors.As(err, &reply)
-		return errors.Is(err, errUnsent) || password.MatchString(reply.redacted()) || refusedWhole.MatchString(reply.redacted())
+		text := reply.redacted()
+		return errors.Is(err, errUnsent) || password.MatchString(text) || refusedWhole.MatchString(text)
 	}
 	return true
 }

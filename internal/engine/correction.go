@@ -30,10 +30,15 @@ type attempt struct {
 	err   error // set before ended is closed
 }
 
-// correct returns the admission's correction. The first call decides what that is.
-func (a *Admission) correct(m method, changes []*change) *correction {
+// correct tries the admission's correction. The first call decides its method and its
+// changes. A call by the other method is skipped.
+func (a *Admission) correct(m method, changes []*change, send func(unsent []*change) error) (skipped bool, err error) {
 	a.correction.CompareAndSwap(nil, &correction{method: m, unsent: changes})
-	return a.correction.Load()
+	c := a.correction.Load()
+	if c.method != m {
+		return true, nil
+	}
+	return c.try(send)
 }
 
 // errInterrupted is for the calls that share an attempt whose own caller gets a panic.

@@ -15,6 +15,11 @@ var (
 	ErrUnavailable = errors.New("limiter: Redis is unavailable")
 )
 
+// RepeatError returns the error for a request of l that repeats another of the same call.
+func RepeatError(l *Limiter) error {
+	return fmt.Errorf("%w: limiter %q is asked twice about one subject", ErrInvalid, l.Name)
+}
+
 // An unavailableError says that the store gave no answer. It is never looked
 // for in a chain of errors, where it could be the error of a rule.
 type unavailableError struct {

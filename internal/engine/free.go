@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/limiter/limiter/internal/store"
@@ -36,7 +37,7 @@ func keepFreeing(limiter *Limiter, changes []*change) {
 			return
 		}
 		if err := update(context.Background(), &timeout{limiter: limiter}, left); err != nil {
-			left, _ = failedReleases(left)
+			left = slices.DeleteFunc(left, func(c *change) bool { return c.err == nil })
 			time.AfterFunc(repeatEvery-time.Since(began), try)
 		}
 	}

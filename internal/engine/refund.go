@@ -23,11 +23,7 @@ func (a *Admission) RefundCode(ctx context.Context) (skipped bool, err error) {
 }
 
 func (a *Admission) refund(ctx context.Context, changes []*change) (skipped bool, err error) {
-	c := a.correct(byRefund, changes)
-	if c.method != byRefund {
-		return true, nil
-	}
-	return c.try(func(unsent []*change) error {
+	return a.correct(byRefund, changes, func(unsent []*change) error {
 		within := timeoutOf(a.requests)
 		if a.HasSlots() {
 			return a.endHoldAndFree(ctx, &within, unsent)

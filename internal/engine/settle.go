@@ -19,11 +19,7 @@ func (a *Admission) Settle(ctx context.Context, actual []Request) (skipped bool,
 	if err != nil {
 		return false, err
 	}
-	c := a.correct(bySettlement, changes)
-	if c.method != bySettlement {
-		return true, nil
-	}
-	return c.try(func(unsent []*change) error {
+	return a.correct(bySettlement, changes, func(unsent []*change) error {
 		// A credit goes through the limiter that was charged, and these may be newer ones.
 		defer forgetRefusalsOf(actual)
 		within := a.timeoutToSettle(actual)
@@ -50,7 +46,7 @@ func (a *Admission) differences(actual []Request) ([]*change, error) {
 		case index < 0:
 			return nil, fmt.Errorf("%w: the request for limiter %q was not in the decision", ErrInvalid, r.Limiter.Name)
 		case matched[index]:
-			return nil, fmt.Errorf("%w: limiter %q is asked twice about one subject", ErrInvalid, r.Limiter.Name)
+			return nil, RepeatError(r.Limiter)
 		}
 		matched[index] = true
 		changes[i] = a.difference(index, r)

@@ -1,7 +1,7 @@
 -- The operation that never refuses: it applies the action of each check.
 --
--- Reads: KEYS, call, count, decode, input, list, put.
--- Writes: update, and the entries of reply and written.
+-- Reads: KEYS, count, decode, input, list, put.
+-- Writes: update, and the entries of reply.
 
 local CHARGE, RESET, EXTEND, REFUND, RENEW = 3, 4, 5, 6, 7 -- as in store.Action
 
@@ -29,8 +29,7 @@ function update(k, at)
     elseif action == CHARGE and not check.closed then
       check.algorithm.add(check)
     elseif action == RESET then
-      reply[at + i] = call('DEL', check.key)
-      written[check.key] = false
+      reply[at + i] = put(check.key, false, 0)
     elseif action == EXTEND and (check.used == 0 or check.ttl < check.span) then
       put(check.key, '1', check.span)
     elseif action == REFUND then
