@@ -1,9 +1,11 @@
 package sentinel_test
 
 import (
+	"crypto/tls"
 	"net"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -157,5 +159,32 @@ func TestAPanicInTheDialerIsAnErrorAndNoOutage(t *testing.T) {
 	require.NoError(t, err)
 	res, err := l.Allow(t.Context(), "alice")
 	assert.ErrorContains(t, err, "no tunnel")
+	assert.False(t, res.Allowed)
+}
+
+// A rejectedConn has had a TLS alert and then a reset, so only a read tells the reason.
+type rejectedConn struct{ net.Conn }
+
+func (rejectedConn) Write([]byte) (int, error) {
+	return 0, &net.OpError{Op: "write", Err: syscall.ECONNRESET}
+}
+
+func (rejectedConn) Read([]byte) (int, error) {
+	const certificateRequired = 116
+	return 0, &net.OpError{Op: "remote error", Err: tls.AlertError(certificateRequired)}
+}
+
+func TestARejectedCertificateIsNoOutageThoughEveryWriteFails(t *testing.T) {
+	pool, err := sentinel.NewPool("redis://main", []string{"redis://" + startFake(t, miniredis.RunT(t)).Addr()},
+		redis.DialNetDial(func(network, addr string) (net.Conn, error) {
+			conn, err := net.Dial(network, addr)
+			return rejectedConn{conn}, err
+		}))
+	require.NoError(t, err)
+	defer pool.Close()
+	l, err := limiter.New(pool, "s", limiter.Policy{limiter.Cooldown(time.Hour)}, limiter.WithFailOpen())
+	require.NoError(t, err)
+	res, err := l.Allow(t.Context(), "alice")
+	assert.ErrorContains(t, err, "certificate")
 	assert.False(t, res.Allowed)
 }

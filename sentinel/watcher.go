@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"strconv"
+	"time"
 
 	"github.com/gomodule/redigo/redis"
 
@@ -28,15 +29,32 @@ type answer struct {
 	err   error
 }
 
-// ask asks the Sentinel for the master. It tries again if the Sentinel hangs up:
-// the reset that follows a rejected certificate can arrive before the reason.
+// ask asks the Sentinel for the master. If the Sentinel hangs up, it looks for the
+// reason and tries again. TLS 1.3 rejects a certificate after the handshake, so our
+// first write can fail on the reset before the reason is read.
 func (w *watcher) ask(ctx context.Context, name string) answer {
 	const tries = 8
 	for try := 1; ; try++ {
-		if a := w.askOnce(ctx, name); try == tries || !driver.HungUp(a.err) {
+		a := w.askOnce(ctx, name)
+		if try == tries || !driver.HungUp(a.err) {
 			return a
 		}
+		if err := w.listen(ctx); driver.IsRejection(redigo.Translate(err)) {
+			return answer{err: err}
+		}
 	}
+}
+
+// listen reads briefly from a connection, without writing first, and returns the error.
+func (w *watcher) listen(ctx context.Context) error {
+	const patience = 5 * time.Millisecond // a Sentinel that was quicker than our write has spoken by then
+	conn, err := redigo.Borrow(ctx, w.pool)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = redis.ReceiveWithTimeout(conn, patience)
+	return err
 }
 
 func (w *watcher) askOnce(ctx context.Context, name string) answer {
