@@ -50,6 +50,7 @@ func (n *node) Conn(ctx context.Context, check driver.Check) (driver.Conn, error
 		if n.ping(brief, check.Timeout) == nil {
 			return n, nil
 		}
+		check.ReportDead()
 		n.dropIdle()
 	}
 	connect := func(ctx context.Context) error { return n.ping(ctx, n.current().Options().ReadTimeout) }

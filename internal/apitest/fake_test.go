@@ -37,6 +37,8 @@ type network struct {
 	epoch   int           // connections of an earlier one are dead
 	// oldIsSilent makes those connections silent, as when a NAT has forgotten them.
 	oldIsSilent bool
+	// idleTimeout, if set, breaks a connection that has been idle for longer. Its next command fails after the delay.
+	idleTimeout time.Duration
 }
 
 func (f *fake) set(state network) {
@@ -64,15 +66,16 @@ func (f *fake) pool() *redis.Pool {
 			return nil, err
 		}
 		f.open.Add(1)
-		return &fakeConn{Conn: conn, fake: f, epoch: state.epoch}, nil
+		return &fakeConn{Conn: conn, fake: f, epoch: state.epoch, lastUsed: time.Now()}, nil
 	}}
 }
 
 type fakeConn struct {
 	redis.Conn
-	fake  *fake
-	epoch int
-	err   error
+	fake     *fake
+	epoch    int
+	lastUsed time.Time
+	err      error
 }
 
 func (c *fakeConn) Err() error { return c.err }
@@ -89,7 +92,13 @@ func (c *fakeConn) ReceiveWithTimeout(time.Duration) (any, error) {
 
 func (c *fakeConn) DoWithTimeout(timeout time.Duration, command string, args ...any) (any, error) {
 	state, script := c.fake.network(), strings.HasPrefix(command, "EVAL")
+	idleTooLong := c.err == nil && state.idleTimeout > 0 && time.Since(c.lastUsed) > state.idleTimeout
+	defer func() { c.lastUsed = time.Now() }()
 	switch {
+	case idleTooLong:
+		time.Sleep(state.delay)
+		c.err = io.EOF
+		return nil, c.err
 	case state.refuses || state.epoch != c.epoch && !state.oldIsSilent:
 		c.err = io.EOF
 		return nil, c.err

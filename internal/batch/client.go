@@ -4,10 +4,10 @@
 // fast during an outage. It knows no rules and no Redis client.
 //
 // Each server has a node (node.go) with two queues (queue.go). Workers borrow a
-// connection (worker.go, server.go) and send a batch on it (send.go, batch.go), as
-// many at once as the round trip asks for (inflight.go). One timer keeps the
-// deadlines and measures silence (watch.go), for the circuit breaker (package
-// breaker), which callers probe while it is open (outage.go).
+// connection (worker.go, server.go), check it if it was idle (idle.go), and send a
+// batch on it (send.go, batch.go), as many at once as the round trip asks for
+// (inflight.go). One timer keeps the deadlines and measures silence (watch.go), for
+// the circuit breaker (package breaker), which callers probe while it is open (outage.go).
 package batch
 
 import (

@@ -28,17 +28,13 @@ type node[J any] struct {
 	// needsSource says that the next batch must load the script. The calls that
 	// met NOSCRIPT cannot be relied on for that: under overload they are shed.
 	needsSource bool
-	// lastUsed[i] is when the node last needed i+1 connections at once. Pools
-	// lend the newest connection first, so that tells how long one has been idle.
-	lastUsed [maxInFlight]time.Time
+	// lastAnswer[i] is when a connection last answered while i others were in use. See idle.go.
+	lastAnswer [maxInFlight]time.Time
 }
 
 func newNode[J any](c *Client[J], name string) *node[J] {
 	return &node[J]{client: c, server: server{c.driver.Node(name)}, inFlight: inFlight{limit: minInFlight}}
 }
-
-// distrustIdle has every idle connection checked before its next use. It needs n.mu.
-func (n *node[J]) distrustIdle() { clear(n.lastUsed[:]) }
 
 // A sending says how a job is sent this time.
 type sending struct {

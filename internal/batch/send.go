@@ -21,11 +21,10 @@ const (
 
 // take gives a batch to a worker that has a connection. It reports whether there
 // is anything to send, and how long to wait for the reply.
-func (n *node[J]) take(w *worker[J], others int) (ioDeadline time.Time, ok bool) {
+func (n *node[J]) take(w *worker[J]) (ioDeadline time.Time, ok bool) {
 	now := time.Now()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.lastUsed[others] = now
 	hasPlace := n.active < n.inFlight.limit
 	if w.abandoned && w.ctx.Err() == nil && hasPlace { // its slow dial has succeeded after all
 		w.abandoned = false
@@ -100,6 +99,7 @@ func (n *node[J]) exchange(w *worker[J], conn connection, ioDeadline time.Time, 
 	n.mu.Lock()
 	if outcome.served {
 		n.breaker.Served(now)
+		n.noteAnswer(now)
 		n.inFlight.record(w.since, now, others+1)
 	} else if outcome.rejection != nil {
 		n.breaker.Rejected(outcome.rejection, w.since, now)

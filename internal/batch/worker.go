@@ -43,6 +43,7 @@ type worker[J any] struct {
 	overdue        time.Time     // when to abandon it
 	calls          []*pending[J] // in flight
 	waitingForPool bool
+	foundDead      bool // in this phase, an idle connection has failed its PING
 	// abandoned says that it may never return, so another has its place.
 	abandoned bool
 }
@@ -79,6 +80,7 @@ func (n *node[J]) enter(w *worker[J], p phase, now time.Time) {
 	}
 	w.phase, w.since = p, now
 	w.waitingForPool = false
+	w.foundDead = false
 	if p == connecting {
 		w.overdue = now.Add(redialAfter + n.watch.slack())
 	}
@@ -111,7 +113,7 @@ func (n *node[J]) work(w *worker[J]) {
 			time.Sleep(pause)
 			continue
 		}
-		ioDeadline, ok := n.take(w, others)
+		ioDeadline, ok := n.take(w)
 		if !ok {
 			conn.close(false)
 			continue
@@ -140,12 +142,13 @@ func (n *node[J]) next(w *worker[J]) (check driver.Check, others int, ok bool) {
 		n.launch()
 	}
 	others = max(n.active-n.ready-1, 0)
-	roundTrip := n.inFlight.typical()
-	idle := now.Sub(n.lastUsed[others])
 	pingTimeout := min(n.watch.timeout/2, maxPingTimeout)
 	check.PingNew = !n.breaker.Closed()
-	check.Ping = check.PingNew || idle > driver.TrustIdle+roundTrip
-	check.Timeout = max(pingTimeout, 2*roundTrip) + n.watch.slack()
+	check.Ping = check.PingNew || n.mayBeDead(others, now)
+	if check.Ping {
+		check.FoundDead = func() { n.foundDead(w) }
+	}
+	check.Timeout = max(pingTimeout, 2*n.inFlight.typical()) + n.watch.slack()
 	return check, others, true
 }
 

@@ -69,11 +69,21 @@ const (
 type Check struct {
 	// Ping says that idle connections may be dead: there was a failure or a pause.
 	Ping bool
+	// FoundDead, if set, is to be called when an idle connection has failed that
+	// PING, before any other is taken from the pool.
+	FoundDead func()
 	// PingNew says that a new connection may be dead too, because the last outage is
 	// not known to be over. A proxy accepts connections with no server behind it.
 	PingNew bool
 	// Timeout bounds the PING on an idle connection. If it passes, drop all idle connections and dial.
 	Timeout time.Duration
+}
+
+// ReportDead calls FoundDead, if that is set.
+func (c Check) ReportDead() {
+	if c.FoundDead != nil {
+		c.FoundDead()
+	}
 }
 
 // Stats describes a pool. The zero value stands for one that shows nothing.

@@ -42,6 +42,7 @@ func (n node) Conn(ctx context.Context, check driver.Check) (driver.Conn, error)
 		if !mayBeDead || !wasDead || try >= n.mostTries() {
 			return nil, err
 		}
+		check.ReportDead()
 		if fault == driver.TimedOut {
 			dropIdle(n.pool)
 			check.Timeout += check.Timeout / 4 // the server may only be far away
