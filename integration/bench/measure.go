@@ -132,6 +132,16 @@ func (r *runner) call(index int) call {
 	return c
 }
 
+// picker returns a function that gives the index of the subject of one caller's call i.
+func (r *runner) picker() func(i int) int {
+	if r.zipf > 0 {
+		zipf := rand.NewZipf(rand.New(rand.NewPCG(rand.Uint64(), 0)), r.zipf, 1, uint64(len(r.subjects)-1))
+		return func(int) int { return int(zipf.Uint64()) }
+	}
+	// A prime stride leaves no order for a cache to exploit.
+	return func(i int) int { return i * 7919 % len(r.subjects) }
+}
+
 // drive has every caller decide until meanwhile returns. It times one call in
 // 16, up to a bound, or every call if callers pause.
 func (r *runner) drive(meanwhile func()) (decisions float64, microseconds []float64) {
@@ -144,14 +154,13 @@ func (r *runner) drive(meanwhile func()) (decisions float64, microseconds []floa
 	latencies := make([][]float64, r.callers)
 	for caller, first := range r.places {
 		group.Go(func() {
-			i := first
+			i, pick := first, r.picker()
 			for ; !done.Load() && r.rest(wake); i++ {
 				var began time.Time
 				if r.pause > 0 || (i+caller)%16 == 0 && len(latencies[caller]) < 500 {
 					began = time.Now()
 				}
-				// A prime stride leaves no order for a cache to exploit.
-				if must(r.decide(ctx, r.call(i*7919%len(r.subjects)))) == r.refused {
+				if must(r.decide(ctx, r.call(pick(i)))) == r.refused {
 					log.Panicf("%s gave the wrong answer", r.name)
 				}
 				if !began.IsZero() {

@@ -16,7 +16,9 @@ import (
 // workingTree opens this library. runWithRelease compiles a renamed copy of
 // this file against the last release, so the file may use only the released
 // API, and may declare only this type and its methods.
-type workingTree struct{}
+type workingTree struct {
+	extra []limiter.Option // such as those that the last release lacks
+}
 
 func (v workingTree) open(set setup, s *scope, t target) decider {
 	if t.topology == inMemory {
@@ -43,6 +45,7 @@ func (v workingTree) open(set setup, s *scope, t target) decider {
 
 func (v workingTree) on(pool limiter.Pool, set setup) decider {
 	opts := []limiter.Option{limiter.WithTimeout(time.Minute)} // a busy machine must not end the run
+	opts = append(opts, v.extra...)
 	switch set.policy {
 	case "codes":
 		return v.codes(pool, opts)
@@ -50,6 +53,8 @@ func (v workingTree) on(pool limiter.Pool, set setup) decider {
 		return v.concurrent(pool, set.slotsTaken, opts)
 	case "settle":
 		return v.settle(pool, opts)
+	case "global and user":
+		return v.globalAndUser(pool, opts)
 	}
 	if set.cache {
 		opts = append(opts, limiter.WithRefusalCache(1000))
@@ -98,6 +103,17 @@ func (workingTree) settle(pool limiter.Pool, opts []limiter.Option) decider {
 			return false, err
 		}
 		return res.Allowed, res.Settle(ctx, l.For(c.subject).Cost(c.cost))
+	}
+}
+
+// globalAndUser makes one decision about the subject and about all subjects together.
+func (workingTree) globalAndUser(pool limiter.Pool, opts []limiter.Option) decider {
+	policy := limiter.Policy{limiter.Window(windowLimit, time.Hour)}
+	global := must(limiter.New(pool, "global", policy, opts...))
+	user := must(limiter.New(pool, "api", policy, opts...))
+	return func(ctx context.Context, c call) (bool, error) {
+		res, err := limiter.AllowAll(ctx, user.For(c.subject), global.For("all"))
+		return res.Allowed, err
 	}
 }
 

@@ -78,6 +78,18 @@ func askUlule(policies [][]*ulule.Limiter) decider {
 	}
 }
 
+// ululeGlobalAndUser makes one call for the subject, and one for all subjects together.
+var ululeGlobalAndUser = inModes("ulule twice", []mode{pipelined}, func(client goredis.UniversalClient) decider {
+	store := must(ululestore.NewStoreWithOptions(client, ulule.StoreOptions{Prefix: "api"}))
+	ask := askUlule([][]*ulule.Limiter{{ulule.New(store, ulule.Rate{Period: time.Hour, Limit: windowLimit})}})
+	return func(ctx context.Context, c call) (bool, error) {
+		if admitted, err := ask(ctx, c); !admitted {
+			return false, err
+		}
+		return ask(ctx, call{subject: "all"})
+	}
+})
+
 func redisRates(b bucket, modes ...mode) []contender {
 	return inModes("redis_rate", modes, func(client goredis.UniversalClient) decider {
 		l := redis_rate.NewLimiter(client)

@@ -23,9 +23,10 @@ type load struct {
 	callers   int
 	pause     time.Duration // each caller's mean pause between calls
 	subjects  []string
-	maxCost   int  // if set, costs are random from 1 to this
-	refused   bool // whether calls are to be refused, or admitted
-	headline  bool // whether the race is in the chart
+	zipf      float64 // if set, subjects are drawn by Zipf's law with this exponent, and otherwise evenly
+	maxCost   int     // if set, costs are random from 1 to this
+	refused   bool    // whether calls are to be refused, or admitted
+	headline  bool    // whether the race is in the chart
 }
 
 // A contender is a way of deciding. It opens what it needs in a scope.
@@ -132,7 +133,7 @@ func races(many int) (all []race) {
 	add("Refused flood, with the refusal cache", flood, ours(setup{policy: "cooldown", cache: true}))
 	add("Many subjects", load{callers: 512, subjects: phones}, window, []contender{{name: "limiter, a tenth as many", open: window[0].open, fewer: 10}})
 	add("Many callers", load{callers: min(many, 10_000)}, window).footnote = watchHeap
-	return all
+	return append(all, skewedRaces(phones)...)
 }
 
 // A setup says how to configure this library, in terms that fit any version of it.
