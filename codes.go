@@ -43,8 +43,8 @@ func (s *limitSet) all() []*engine.Limiter { return []*engine.Limiter{s.sends, s
 const refundPause = 5 * time.Second
 
 // NewCodes returns a Codes. The name is as for [New], and shares no counter with
-// a [Limiter] of that name. It refuses [WithFailOpen] and [WithFallback], and
-// [Concurrent] and [Blocklist] in its policies. It does no I/O.
+// a [Limiter] of that name. It refuses [WithFailOpen], [WithFallback] and
+// [WithPrefetch], and [Concurrent] and [Blocklist] in its policies. It does no I/O.
 func NewCodes(pool Pool, name string, cfg CodesConfig, opts ...Option) (*Codes, error) {
 	c, err := newCodes(pool, name, cfg, opts)
 	if err != nil {
@@ -66,6 +66,8 @@ func newCodes(pool Pool, name string, cfg CodesConfig, opts []Option) (*Codes, e
 		return nil, errors.New("codes cannot use WithFailOpen: an outage would pass any guess")
 	case base.replicas > 0:
 		return nil, errors.New("codes cannot use WithFallback: the codes are in Redis")
+	case base.prefetch:
+		return nil, errors.New("codes cannot use WithPrefetch: each of their calls needs Redis")
 	}
 	c := &Codes{
 		base:     base,

@@ -49,7 +49,7 @@ func TestNewCodesRejectsBadConfiguration(t *testing.T) {
 		_, err := NewCodes(memory.NewPool(), "codes", cfg)
 		assert.ErrorContains(t, err, want)
 	}
-	for want, opt := range map[string]Option{"WithFailOpen": WithFailOpen(), "WithFallback": WithFallback(1)} {
+	for want, opt := range map[string]Option{"WithFailOpen": WithFailOpen(), "WithFallback": WithFallback(1), "WithPrefetch": WithPrefetch()} {
 		_, err := NewCodes(memory.NewPool(), "codes", CodesConfig{Secrets: secrets}, opt)
 		assert.ErrorContains(t, err, want)
 	}

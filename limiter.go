@@ -95,7 +95,7 @@ func newLimiter(pool Pool, name string, policy Policy, opts []Option) (*Limiter,
 	scope := store.Scope(o.prefix, name)
 	return &Limiter{o, engine.NewLimiter(engine.Config{
 		Backend: backend, Name: name, Scope: scope, Rules: policy.forEngine(keyspace{scope: scope}),
-		Timeout: o.timeout, FailOpen: o.failOpen, Replicas: o.replicas, CacheSize: o.cacheSize,
+		Timeout: o.timeout, FailOpen: o.failOpen, Replicas: o.replicas, CacheSize: o.cacheSize, Prefetch: o.prefetch,
 	})}, nil
 }
 

@@ -22,6 +22,7 @@ type options struct {
 	failOpen  bool
 	replicas  int64 // of WithFallback
 	cacheSize int
+	prefetch  bool
 	observe   func(context.Context, Event)
 	// fixedCodes checks the codes of WithFixedCodes. As a function, it keeps them from being printed.
 	fixedCodes func(o *options, length int) (fixedCodes, error)
@@ -163,6 +164,40 @@ func WithRefusalCache(size int) Option {
 	return func(o *options) error {
 		o.cacheSize = size
 		return bounds.CheckAmount("WithRefusalCache: size", size, bounds.MaxAmount)
+	}
+}
+
+// WithPrefetch serves hot subjects from this process's memory, at some cost in
+// exactness. When a counter is hot, a call that goes to Redis anyway is also charged
+// an allotment of units. Later calls are paid from it with no round trip, for up to
+// a second, and what is left is refunded. It has nothing to tune, and is only for [New].
+//
+// It covers [Window], [Between], [Daily], [Monthly] and [Bucket], from an amount or
+// burst of 128. Other rules, shadows, limits that share a counter, and decisions with
+// a code always ask Redis. So a policy with one of those keeps its round trip, and a
+// [Blocklist] is never late. Rules are still asked in every call.
+//
+// Every unit is charged before it is spent. An allotment is at most a 32nd of the
+// room that is left. Below, a process is the limiters on one pool.
+//
+//   - A fixed window never admits more than its limit, except that another process's
+//     Reset can add one allotment for each process.
+//   - A Bucket can exceed its bound by min(rate × life, processes × burst / 32). The
+//     life of an allotment is a second, or a quarter of the span if that is less.
+//   - Near the limit, a call can be refused while another process holds unspent units.
+//     Its RetryAfter is then too long.
+//   - Another process's update, or an outage, can go unseen for one life. Remaining is
+//     Redis's last answer plus what is left of the allotment.
+//   - A crash, an exit, a cancelled fetch or a failed refund leaves one allotment
+//     charged for each hot counter.
+//
+// It gains nothing on cold subjects, or on refusals, which need [WithRefusalCache].
+// Each refund, settlement or other update ends the allotment and cools the counter,
+// so the gain is gone when a tenth of the calls have one.
+func WithPrefetch() Option {
+	return func(o *options) error {
+		o.prefetch = true
+		return nil
 	}
 }
 

@@ -136,6 +136,7 @@ func visible(r Result) Result {
 type player struct {
 	subject  string
 	sharded  bool
+	check    func(want verdict, t *rapid.T, got Result, err error)
 	limiters []*Limiter
 	desks    []*Limiter // other limiters of the same names and policies
 	models   []*model
@@ -244,7 +245,7 @@ func (p *player) decide(t *rapid.T, now int64, indexes []int, pay bool) move {
 	return func() func() {
 		got, err := call(ctx, reqs...)
 		return func() {
-			want.check(t, got, err)
+			p.check(want, t, got, err)
 			if pay && got.Allowed {
 				p.receipts = append(p.receipts, &receipt{result: got, indexes: indexes, costs: costs, charges: want.charges})
 			}
@@ -274,20 +275,28 @@ func (v verdict) check(t *rapid.T, got Result, err error) {
 type game struct {
 	callers, rounds int
 	sharded         bool
+	prefetch        bool // the limiters have WithPrefetch, and their desks do not
 }
 
 func (g game) play(t *rapid.T, pool Pool, advance func(time.Duration)) {
 	if g.sharded {
 		pool = Sharded(pool)
 	}
+	draw, check := drawSpecs, verdict.check
+	var opts []Option
+	if g.prefetch {
+		draw, check = drawSpecsToPrefetch, verdict.checkDecision
+		opts = append(opts, WithPrefetch())
+	}
 	players := make([]player, g.callers)
 	for _, name := range []string{"one", "two"} {
-		specs := drawSpecs(t)
+		specs := draw(t)
 		policy := drawPolicy(t, specs)
-		l, desk := build(t, pool, name, policy), build(t, pool, name, policy)
+		l, desk := build(t, pool, name, policy, opts...), build(t, pool, name, policy)
 		for k := range players {
 			p := &players[k]
 			p.subject, p.sharded = fmt.Sprint("player", k), g.sharded
+			p.check = check
 			p.limiters, p.desks, p.models = append(p.limiters, l), append(p.desks, desk), append(p.models, &model{name, specs, map[string]*counter{}})
 		}
 	}
@@ -300,6 +309,9 @@ func (g game) play(t *rapid.T, pool Pool, advance func(time.Duration)) {
 		}
 		moves, checks := make([]move, g.callers), make([]func(), g.callers)
 		for k := range players {
+			if g.prefetch {
+				players[k].heat(t, now)
+			}
 			moves[k] = players[k].draw(t, now)
 		}
 		atOnce(g.callers, func(k int) bool { checks[k] = moves[k](); return true })

@@ -9,6 +9,7 @@ import (
 	"weak"
 
 	"github.com/limiter/limiter/internal/driver/redigo"
+	"github.com/limiter/limiter/internal/prefetch"
 	"github.com/limiter/limiter/internal/redisstore"
 	"github.com/limiter/limiter/internal/store"
 	"github.com/limiter/limiter/internal/waitqueue"
@@ -16,8 +17,10 @@ import (
 
 // A Backend is what all the limiters on one pool share.
 type Backend struct {
-	pool     redigo.Pool
-	store    store.Store
+	pool redigo.Pool
+	// store is no pointer, so that the timer of an allotment keeps the backend alive.
+	// A limiter that is made later then knows of that allotment.
+	store    prefetch.Store
 	fallback func() store.Store // made for the first limiter that has a share
 	waiters  waitqueue.Set[Decision]
 }
@@ -27,7 +30,7 @@ func newBackend(pool redigo.Pool) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{pool: pool, store: s}
+	b := &Backend{pool: pool, store: prefetch.Store{Behind: s}}
 	b.fallback = sync.OnceValue(func() store.Store { return store.TrackResets(newFallbackStore(b)) })
 	return b, nil
 }

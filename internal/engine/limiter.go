@@ -17,6 +17,7 @@ type Config struct {
 	Timeout time.Duration
 
 	FailOpen  bool
+	Prefetch  bool
 	Replicas  int64 // above 0 if it falls back
 	CacheSize int   // above 0 if it has a refusal cache
 }
@@ -35,7 +36,7 @@ var limiterIDs atomic.Uint64
 
 // NewLimiter returns a limiter that is charged on admission.
 func NewLimiter(c Config) *Limiter {
-	l := &Limiter{Config: c, id: limiterIDs.Add(1), store: c.Backend.store, pay: store.PayOnAdmission}
+	l := &Limiter{Config: c, id: limiterIDs.Add(1), store: &c.Backend.store, pay: store.PayOnAdmission}
 	if c.CacheSize > 0 {
 		l.refusals = refusals.New[[]Reading](c.CacheSize)
 	}

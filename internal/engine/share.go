@@ -37,7 +37,7 @@ func (s shareRule) Ask(ctx context.Context, subject string, clock *Clock) (*Limi
 }
 
 func (l *Limiter) fallsBack() bool { return l.Replicas > 0 }
-func (l *Limiter) isShare() bool   { return l.store != l.Backend.store }
+func (l *Limiter) isShare() bool   { return l.store != &l.Backend.store }
 
 func (r Request) fallsBack() bool   { return r.Limiter.fallsBack() }
 func (r Request) failsClosed() bool { return r.Limiter.share == nil }

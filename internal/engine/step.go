@@ -89,6 +89,7 @@ func (s *step) addRequest(ctx context.Context, i int) error {
 		}
 		check := s.add(r, limit, action)
 		check.Request = uint8(i)
+		check.Prefetch = r.Limiter.Prefetch && s.query.code == nil
 	}
 	return nil
 }

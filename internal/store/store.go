@@ -97,6 +97,8 @@ type Check struct {
 	Action  Action
 	// SharesKey says that another check on the same counter pays for both. See Tx.Link.
 	SharesKey bool
+	// Prefetch lets package prefetch pay a decision's check from an allotment. Other stores ignore it.
+	Prefetch bool
 	// Request is for the caller, to match checks to its requests. Stores ignore it.
 	Request uint8
 }
@@ -106,7 +108,7 @@ func (c *Check) SameKey(other *Check) bool { return c.Key == other.Key && c.Subj
 
 // Link finds the checks that share a counter. The widest of them pays, because
 // it admits whenever another does. Token buckets on one counter refill at the
-// lowest of their rates, and slots on one counter get the longest lease.
+// lowest of their rates, and slots on one counter get the longest lease. None is prefetched.
 func (tx *Tx) Link() {
 	for i := 1; i < len(tx.Checks); i++ {
 		for k := range i {
@@ -114,6 +116,7 @@ func (tx *Tx) Link() {
 			if !early.SameKey(late) {
 				continue
 			}
+			early.Prefetch, late.Prefetch = false, false
 			if late.N > early.N {
 				early.SharesKey = true
 			} else {
@@ -208,14 +211,18 @@ func (tx *Tx) Uncharge(out *Outcome) (refunds []Check) {
 		refund.Action = Refund
 		refund.Receipt = &receipt
 		refunds = append(refunds, refund)
-
-		r.Receipt = Receipt{}
-		r.Used = max(r.Used-receipt.Units, 0)
-		if r.Used == 0 {
-			r.Refill = 0
-		}
+		r.Uncharge()
 	}
 	return refunds
+}
+
+// Uncharge takes the check's own charge out of the reading.
+func (r *Reading) Uncharge() {
+	r.Used = max(r.Used-r.Receipt.Units, 0)
+	r.Receipt = Receipt{}
+	if r.Used == 0 {
+		r.Refill = 0
+	}
 }
 
 // A CodeState is what became of a transaction's code.

@@ -1,0 +1,185 @@
+package prefetch
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/limiter/limiter/internal/store"
+)
+
+// A decision is a transaction that is paid from allotments as far as it can be.
+type decision struct {
+	tx     *store.Tx
+	out    *store.Outcome
+	claims []claim // one for each check
+
+	// rest is what is sent in place of tx, and answer is what the store says to it.
+	rest   store.Tx
+	answer store.Outcome
+}
+
+// spareDecisions keeps the buffers of a decision for the next one.
+var spareDecisions = sync.Pool{New: func() any { return new(decision) }}
+
+// decide takes what the allotments can pay, and sends the rest.
+func (t *table) decide(ctx context.Context, tx *store.Tx, out *store.Outcome, now instant) error {
+	d := spareDecisions.Get().(*decision)
+	d.makeClaims(t, tx, out, now)
+	if slices.ContainsFunc(d.claims, claim.isSent) {
+		if err := d.ask(ctx, t.store.Behind); err != nil {
+			return err // the store may still be reading d.rest, so d is not used again
+		}
+	}
+	askAgain := d.mayBeRefusedWrongly()
+	d.recycle()
+	if askAgain {
+		return t.giveBackAndAskAgain(ctx, tx, out)
+	}
+	return nil
+}
+
+// makeClaims starts the decision. Its outcome is an admission, unless the store says otherwise.
+func (d *decision) makeClaims(t *table, tx *store.Tx, out *store.Outcome, now instant) {
+	d.tx, d.out = tx, out
+	count := len(tx.Checks)
+	*out = store.Outcome{Admitted: true, Readings: slices.Grow(out.Readings[:0], count)[:count]}
+	clear(out.Readings)
+	d.claims = slices.Grow(d.claims, count)[:count]
+	for i := range d.claims {
+		c := &d.claims[i]
+		c.check = &tx.Checks[i]
+		if canHaveAllotment(c.check) {
+			c.counter = t.counterOf(c.check)
+			c.make(tx, &out.Readings[i], now)
+		}
+	}
+}
+
+// ask completes the outcome and the claims with the store's answer.
+func (d *decision) ask(ctx context.Context, behind store.Store) (err error) {
+	hasReadings := false
+	defer func() {
+		if !hasReadings { // also if the store panics, as the clock of a memory pool can
+			d.undoClaims()
+		}
+	}()
+	if slices.ContainsFunc(d.claims, claim.changesTransaction) {
+		err = d.sendRest(ctx, behind)
+	} else {
+		err = behind.Apply(ctx, d.tx, d.out)
+	}
+	hasReadings = err == nil && !d.out.Stale
+	if hasReadings {
+		d.completeClaims()
+	}
+	return err
+}
+
+// sendRest sends the checks that no allotment has paid, with the allotments that they fetch.
+func (d *decision) sendRest(ctx context.Context, behind store.Store) error {
+	d.prepareRest()
+	if err := behind.Apply(ctx, &d.rest, &d.answer); err != nil {
+		return err
+	}
+	d.mergeAnswer()
+	return nil
+}
+
+func (d *decision) prepareRest() {
+	startTimeout(d.tx)
+	checks := d.rest.Checks
+	for i := range d.claims {
+		switch c := &d.claims[i]; {
+		case c.role == fetches:
+			fetch := *c.check
+			fetch.Cost += c.allotment.size
+			checks = append(checks, fetch)
+		case c.isSent():
+			checks = append(checks, *c.check)
+		}
+	}
+	d.rest = *d.tx
+	d.rest.Checks = checks
+}
+
+// mergeAnswer makes the answer the outcome, with its readings between those from allotments.
+func (d *decision) mergeAnswer() {
+	readings, answers := d.out.Readings, d.answer.Readings
+	*d.out = d.answer
+	if d.answer.Stale {
+		d.out.Readings = readings[:0]
+		return
+	}
+	for i := range d.claims {
+		if d.claims[i].isSent() {
+			readings[i], answers = answers[0], answers[1:]
+		}
+	}
+	d.out.Readings = readings
+}
+
+func (d *decision) completeClaims() {
+	for i := range d.claims {
+		switch c, r := &d.claims[i], &d.out.Readings[i]; {
+		case c.role == asks:
+			c.completeAsk(r)
+		case c.role == fetches:
+			c.completeFetch(r, d.out.Now)
+		case c.role == spends && !d.out.Admitted:
+			c.putBack()
+			r.Uncharge()
+		}
+	}
+}
+
+// undoClaims follows an error or a stale answer.
+func (d *decision) undoClaims() {
+	for i := range d.claims {
+		switch c := &d.claims[i]; c.role {
+		case spends:
+			c.putBack()
+		case fetches:
+			c.dropFetch()
+		}
+	}
+}
+
+// mayBeRefusedWrongly reports whether a refusal may be due to this process's own allotments.
+func (d *decision) mayBeRefusedWrongly() bool {
+	if d.out.Admitted {
+		return false
+	}
+	for i := range d.out.Readings {
+		if d.out.Readings[i].Wait > 0 && d.claims[i].mayHaveMetAllotment() {
+			return true
+		}
+	}
+	return false
+}
+
+func (d *decision) recycle() {
+	d.tx, d.out = nil, nil
+	clear(d.claims)
+	d.claims = d.claims[:0]
+	clear(d.rest.Checks)
+	d.rest.Checks = d.rest.Checks[:0]
+	spareDecisions.Put(d)
+}
+
+// giveBackAndAskAgain makes a refused decision again, with no allotment on any of its
+// counters. It waits for their refunds for half of its time at most.
+func (t *table) giveBackAndAskAgain(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
+	startTimeout(tx)
+	refunds := endAllotments(t.countersOf(tx))
+	await(ctx, refunds, time.Until(tx.Deadline)/2)
+	return t.store.Behind.Apply(ctx, tx, out)
+}
+
+// startTimeout sets the deadline, so that all that is sent for tx has one timeout.
+func startTimeout(tx *store.Tx) {
+	if tx.Deadline.IsZero() {
+		tx.Deadline = time.Now().Add(tx.Timeout)
+	}
+}

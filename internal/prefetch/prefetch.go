@@ -1,0 +1,72 @@
+// Package prefetch is a store in front of another, for WithPrefetch. When a
+// counter is hot, a decision that goes to the store behind is also charged an
+// allotment of units. Later decisions are paid from it, and what is left is
+// refunded. So every unit is charged before it is spent.
+//
+// Start at decide in decision.go. Each check of a decision makes a claim (claim.go)
+// on its counter. A table (table.go) has the recent traffic of each counter
+// (traffic.go), its allotment (allotment.go), and any refunds on their way (refund.go).
+//
+// All times are by this host's monotonic clock, so its date does not matter.
+package prefetch
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/limiter/limiter/internal/store"
+)
+
+// A Store is the store of all the limiters on a pool, with the option or without,
+// because an update or a refusal of any of them can end an allotment.
+// It passes everything on until the first check asks for prefetching.
+type Store struct {
+	Behind store.Store
+	table  atomic.Pointer[table] // nil until then
+}
+
+// Sharded implements [store.Store].
+func (s *Store) Sharded() bool { return s.Behind.Sharded() }
+
+// Apply implements [store.Store].
+func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
+	if tx.Op == store.Update {
+		return s.update(ctx, tx, out)
+	}
+	if t := s.tableFor(tx); t != nil {
+		if now := t.now(); t.countCalls(tx, now) {
+			return t.decide(ctx, tx, out, now)
+		}
+	}
+	return s.Behind.Apply(ctx, tx, out)
+}
+
+// tableFor returns the table, or nil if neither this decision nor an earlier one has needed it.
+func (s *Store) tableFor(tx *store.Tx) *table {
+	if s.table.Load() == nil && slices.ContainsFunc(tx.Checks, func(c store.Check) bool { return c.Prefetch }) {
+		s.table.CompareAndSwap(nil, newTable(s))
+	}
+	return s.table.Load()
+}
+
+// update applies an update, and then ends the allotments of its counters and cools
+// them. It does so even after an error, since the update may have run.
+func (s *Store) update(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
+	deadline := tx.Deadline
+	err := s.Behind.Apply(ctx, tx, out)
+	t := s.table.Load()
+	if t == nil {
+		return err
+	}
+	counters := t.countersOf(tx)
+	for _, c := range counters {
+		c.cool()
+	}
+	refunds := endAllotments(counters)
+	if err == nil { // so that the caller's next call finds the counters exact
+		await(ctx, refunds, time.Until(deadline))
+	}
+	return err
+}

@@ -1,0 +1,83 @@
+package prefetch
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/limiter/limiter/internal/store"
+)
+
+// A refund is unspent units on their way back to the store.
+type refund struct {
+	hash  uint64
+	ended chan struct{}
+}
+
+// startRefund sends some of the allotment's units back. If that fails they stay
+// charged, which is safe. It needs the row's lock.
+func (a *allotment) startRefund(units int64) {
+	receipt := a.receiptFor(units)
+	tx := &store.Tx{
+		Op:     store.Update,
+		Checks: []store.Check{{Limit: a.limit, Subject: a.subject, Action: store.Refund, Cost: units, Receipt: &receipt}},
+		From:   -store.Forever, To: store.Forever,
+		Owner: a.owner, Timeout: a.timeout, Deadline: time.Now().Add(a.timeout),
+	}
+	r := &refund{a.hash, make(chan struct{})}
+	a.row.refunds = append(a.row.refunds, r)
+	go func() {
+		defer a.row.endRefund(r)
+		_ = a.table.store.Behind.Apply(context.Background(), tx, new(store.Outcome))
+	}()
+}
+
+func (row *row) endRefund(r *refund) {
+	row.mu.Lock()
+	defer row.mu.Unlock()
+	row.refunds = slices.DeleteFunc(row.refunds, func(other *refund) bool { return other == r })
+	close(r.ended)
+}
+
+// hasUnspentUnits reports whether the store counts units as used that this process
+// holds, or is giving back. It needs the row's lock.
+func (c counter) hasUnspentUnits() bool {
+	a := c.allotment()
+	return (a != nil && a.left > 0) || c.isBeingRefunded()
+}
+
+func (c counter) isBeingRefunded() bool {
+	return slices.ContainsFunc(c.row.refunds, func(r *refund) bool { return r.hash == c.hash })
+}
+
+// endAllotments ends the counters' allotments, and returns all their refunds that are on their way.
+func endAllotments(counters []counter) (refunds []*refund) {
+	for _, c := range counters {
+		c.row.mu.Lock()
+		if a := c.allotment(); a != nil {
+			a.end()
+		}
+		for _, r := range c.row.refunds {
+			if r.hash == c.hash {
+				refunds = append(refunds, r)
+			}
+		}
+		c.row.mu.Unlock()
+	}
+	return refunds
+}
+
+// await returns when the refunds have ended, ctx has ended, or the longest wait has passed.
+func await(ctx context.Context, refunds []*refund, longest time.Duration) {
+	if len(refunds) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, longest)
+	defer cancel()
+	for _, r := range refunds {
+		select {
+		case <-r.ended:
+		case <-ctx.Done():
+		}
+	}
+}
