@@ -4,6 +4,7 @@ import (
 	"bytes"
 	_ "embed" // for the template
 	"fmt"
+	"strings"
 	"text/template"
 )
 
@@ -11,6 +12,7 @@ import (
 type bar struct {
 	Group, Work, Peer string
 	Ratio             float64
+	prefetches        bool
 }
 
 // bar compares ours with the peer that did best. On shards it compares the cost
@@ -19,16 +21,19 @@ func (r race) bar(rows []row) (b bar, ok bool) {
 	if !r.headline || rows[0].peer {
 		return bar{}, false
 	}
-	b = bar{Group: "One Redis: decisions a second", Work: fmt.Sprintf("%s, %d callers", r.name, r.callers)}
+	name := strings.TrimPrefix(r.name, "Prefetch, ")
+	b = bar{Group: "One Redis: decisions a second", Work: fmt.Sprintf("%s, %d callers", name, r.callers), prefetches: r.prefetches}
 	if r.callers == 1 {
-		b.Work = r.name + ", 1 caller"
+		b.Work = name + ", 1 caller"
 	}
 	for _, row := range rows {
 		ratio := row.ratio
-		switch r.topology {
-		case clustered, sharded:
+		switch {
+		case r.prefetches:
+			b.Group = "WithPrefetch, which is not exact: decisions a second, on another scale"
+		case r.topology == clustered || r.topology == sharded:
 			b.Group, ratio = "Shards: decisions for each second of Redis CPU", row.cpuRatio
-		case inMemory:
+		case r.topology == inMemory:
 			b.Group = "No Redis: decisions a second"
 		}
 		if row.peer && (!ok || ratio < b.Ratio) {
@@ -44,15 +49,16 @@ var chartTemplate string
 // drawChart returns the bars as SVG, with a heading above each group.
 func drawChart(bars []bar, machine string) []byte {
 	const left, width, top, step = 290, 290, 62, 24
-	longest := 1.0
+	longest := map[bool]float64{} // of the bars with WithPrefetch, and of the others
 	for _, b := range bars {
-		longest = max(longest, b.Ratio)
+		longest[b.prefetches] = max(longest[b.prefetches], b.Ratio, 1)
 	}
 	type line struct {
 		bar
 		Heading bool
 		Y       int
 		Width   float64
+		Par     float64 // where a ratio of 1 ends
 	}
 	var lines []line
 	y := top
@@ -62,11 +68,12 @@ func drawChart(bars []bar, machine string) []byte {
 			lines = append(lines, line{bar: b, Heading: true, Y: y})
 		}
 		y += step
-		lines = append(lines, line{bar: b, Y: y, Width: width * b.Ratio / longest})
+		unit := width / longest[b.prefetches]
+		lines = append(lines, line{bar: b, Y: y, Width: unit * b.Ratio, Par: left + unit})
 	}
 	var svg bytes.Buffer
 	check(template.Must(template.New("").Parse(chartTemplate)).Execute(&svg, map[string]any{
-		"Lines": lines, "Machine": machine, "Left": left, "Par": left + width/longest, "Height": y + step,
+		"Lines": lines, "Machine": machine, "Left": left, "Par": left + width/max(longest[false], 1), "Height": y + step,
 	}))
 	return svg.Bytes()
 }

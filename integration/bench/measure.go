@@ -44,7 +44,10 @@ func (r race) run(shared *sharedCluster, set settings) (rows []row) {
 	}
 	// Slow calls need longer turns, and so get fewer.
 	stretch := 1
-	if r.pause > 0 || r.roundTrip > time.Millisecond {
+	switch {
+	case r.pause > 0: // neither of two contenders is then idle for a second, after which connections get a PING
+		stretch = 4
+	case r.roundTrip > time.Millisecond:
 		stretch = 6
 	}
 	samples := make([][]sample, len(runners))

@@ -18,15 +18,16 @@ type race struct {
 
 // A load is the servers and the traffic of a race.
 type load struct {
-	topology  topology
-	roundTrip time.Duration // added by a proxy
-	callers   int
-	pause     time.Duration // each caller's mean pause between calls
-	subjects  []string
-	zipf      float64 // if set, subjects are drawn by Zipf's law with this exponent, and otherwise evenly
-	maxCost   int     // if set, costs are random from 1 to this
-	refused   bool    // whether calls are to be refused, or admitted
-	headline  bool    // whether the race is in the chart
+	topology   topology
+	roundTrip  time.Duration // added by a proxy
+	callers    int
+	pause      time.Duration // each caller's mean pause between calls
+	subjects   []string
+	zipf       float64 // if set, subjects are drawn by Zipf's law with this exponent, and otherwise evenly
+	maxCost    int     // if set, costs are random from 1 to this
+	refused    bool    // whether calls are to be refused, or admitted
+	headline   bool    // whether the race is in the chart
+	prefetches bool    // whether ours has WithPrefetch
 }
 
 // A contender is a way of deciding. It opens what it needs in a scope.
@@ -117,7 +118,7 @@ func races(many int) (all []race) {
 
 	for _, roundTrip := range []time.Duration{time.Millisecond, 30 * time.Millisecond} {
 		name, peers := fmt.Sprintf("%d ms round trip", roundTrip.Milliseconds()), ulules(1, once, pipelined, fullDuplex, plain)
-		add(name+", 500 a second", load{roundTrip: roundTrip, callers: 512, pause: time.Second}, window, peers[1:])
+		add(name+", 500 a second", load{roundTrip: roundTrip, callers: 512, pause: time.Second}, window, ulules(1, once, fullDuplex))
 		add(name, load{roundTrip: roundTrip, callers: 512}, window, peers)
 	}
 

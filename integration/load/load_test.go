@@ -3,6 +3,7 @@ package load
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"runtime/metrics"
 	"slices"
 	"strconv"
@@ -57,14 +58,39 @@ func BenchmarkLatencyAt80ms(b *testing.B) {
 	const roundTrip, perSecond, warmUp, length = 80 * ms, 500, 2, 8
 	l := build(b, connect(b, redistest.Start(b), roundTrip), roomy)
 	took := make([]time.Duration, perSecond*(warmUp+length))
-	offer(perSecond, (warmUp+length)*time.Second, func(i int) {
-		began := time.Now()
-		if _, err := l.Allow(ctx, strconv.Itoa(i)); err != nil {
-			b.Error(err)
+	offer(perSecond, (warmUp+length)*time.Second, func(i int) { took[i] = timeAllow(b, l, i) })
+	reportLatency(b, took[perSecond*warmUp:], roundTrip)
+}
+
+// BenchmarkLatencyWithPauses makes 500 calls a second at random times, in bursts with pauses between.
+func BenchmarkLatencyWithPauses(b *testing.B) {
+	const roundTrip, meanGap, bursts, callsInABurst, pause = 30 * ms, 2 * ms, 6, 300, 900 * ms
+	l := build(b, connect(b, redistest.Start(b), roundTrip), roomy)
+	took := make([]time.Duration, bursts*callsInABurst)
+	for burst := range slices.Chunk(took, callsInABurst) {
+		var calls sync.WaitGroup
+		due := time.Now()
+		for i := range burst {
+			due = due.Add(time.Duration(rand.ExpFloat64() * float64(meanGap)))
+			time.Sleep(time.Until(due))
+			calls.Go(func() { burst[i] = timeAllow(b, l, i) })
 		}
-		took[i] = time.Since(began)
-	})
-	took = slices.Sorted(slices.Values(took[perSecond*warmUp:]))
+		calls.Wait()
+		time.Sleep(pause)
+	}
+	reportLatency(b, took[callsInABurst:], roundTrip) // the first burst opens the connections
+}
+
+func timeAllow(b *testing.B, l *limiter.Limiter, subject int) time.Duration {
+	began := time.Now()
+	if _, err := l.Allow(ctx, strconv.Itoa(subject)); err != nil {
+		b.Error(err)
+	}
+	return time.Since(began)
+}
+
+func reportLatency(b *testing.B, took []time.Duration, roundTrip time.Duration) {
+	slices.Sort(took)
 	b.ReportMetric(float64(took[len(took)/2])/float64(roundTrip), "p50-round-trips")
 	b.ReportMetric(float64(took[len(took)*99/100])/float64(roundTrip), "p99-round-trips")
 }

@@ -297,9 +297,12 @@ func drawSpecsToPrefetch(t *rapid.T) []spec {
 	kinds := append([]string{"window", "window", "sliding", "blocked"}, counterKinds...)
 	specs := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) spec { return drawSpec(t, kinds) }), 1, 2).Draw(t, "rules")
 	for i := range specs {
-		if s := &specs[i]; s.kind != "blocked" && s.n < 100 {
+		s := &specs[i]
+		if s.kind != "blocked" && s.n < 100 {
 			s.n *= 100
 		}
+		// Like any refund, an allotment's credits too much once the debt is at its cap of 10^12.
+		s.n = min(s.n, 5e11)
 	}
 	return specs
 }

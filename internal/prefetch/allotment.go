@@ -39,8 +39,8 @@ const (
 	ended
 )
 
-// allotment returns the counter's allotment, or nil. It needs the row's lock.
-func (c counter) allotment() *allotment {
+// currentAllotment returns the counter's allotment, or nil. It needs the row's lock.
+func (c counter) currentAllotment() *allotment {
 	for _, a := range c.row.allotments {
 		if a.hash == c.hash {
 			return a

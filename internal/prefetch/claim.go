@@ -7,7 +7,7 @@ type claim struct {
 	counter
 	check *store.Check
 	role  role
-	// allotment is the one that the check reads, spends or fetches. For a check that
+	// allotment is the one that the check spends or fetches. For a check that
 	// asks, it is any that had arrived before, so that the store's answer counts it.
 	allotment *allotment
 	// hadUnspentUnits says that the counter had some when the claim was made.
@@ -32,7 +32,7 @@ func (c claim) changesTransaction() bool { return c.role == fetches || !c.isSent
 func (c *claim) make(tx *store.Tx, r *store.Reading, now instant) {
 	c.row.mu.Lock()
 	defer c.row.mu.Unlock()
-	a := c.counter.allotment()
+	a := c.currentAllotment()
 	canPay := c.check.Prefetch && a != nil && a.canPay(c.check, now)
 	switch {
 	case canPay && tx.Op.Peeks():

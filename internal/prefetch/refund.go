@@ -42,7 +42,7 @@ func (row *row) endRefund(r *refund) {
 // hasUnspentUnits reports whether the store counts units as used that this process
 // holds, or is giving back. It needs the row's lock.
 func (c counter) hasUnspentUnits() bool {
-	a := c.allotment()
+	a := c.currentAllotment()
 	return (a != nil && a.left > 0) || c.isBeingRefunded()
 }
 
@@ -54,7 +54,7 @@ func (c counter) isBeingRefunded() bool {
 func endAllotments(counters []counter) (refunds []*refund) {
 	for _, c := range counters {
 		c.row.mu.Lock()
-		if a := c.allotment(); a != nil {
+		if a := c.currentAllotment(); a != nil {
 			a.end()
 		}
 		for _, r := range c.row.refunds {

@@ -70,7 +70,7 @@ func (t *table) countCalls(tx *store.Tx, now instant) (matters bool) {
 		c.row.mu.Lock()
 		isCall := check.Prefetch && !tx.Op.Peeks()
 		isHot := isCall && c.row.traffic.count(c.hash, check, now)
-		matters = matters || isHot || c.allotment() != nil || c.isBeingRefunded()
+		matters = matters || isHot || c.currentAllotment() != nil || c.isBeingRefunded()
 		c.row.mu.Unlock()
 	}
 	return matters
