@@ -166,9 +166,15 @@ func (p *pending[J]) wait() (reusable bool) {
 	case reusable = <-p.done:
 		return reusable
 	case <-cancelled:
-		p.finish(timedOut(p.ctx.Err()))
-		return <-p.done
+		return p.leave()
 	}
+}
+
+// leave ends a call whose context has ended, unless it has just been answered. Like
+// wait, it reports whether the call can be recycled.
+func (p *pending[J]) leave() (reusable bool) {
+	p.finish(timedOut(p.ctx.Err()))
+	return <-p.done
 }
 
 func (n *node[J]) recycle(p *pending[J]) {
