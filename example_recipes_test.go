@@ -20,6 +20,25 @@ func stoppedPool() limiter.Pool {
 	return memory.NewPool(memory.WithClock(func() time.Time { return thursday }))
 }
 
+// The global limit is hot, so each process pays it in advance. Each user's limit stays exact.
+func Example_globalLimit() {
+	ctx, pool := context.Background(), stoppedPool()
+
+	global := must(limiter.New(pool, "global", limiter.Policy{limiter.Window(50_000, time.Second)}, limiter.WithPrefetch()))
+	byUser := must(limiter.New(pool, "user", limiter.Policy{limiter.Window(100, time.Minute)}))
+
+	admit := func(user string) limiter.Result {
+		return must(limiter.AllowAll(ctx, byUser.For(user), global.For("all")))
+	}
+
+	for range 100 {
+		admit("alice")
+	}
+	refused := admit("alice")
+	fmt.Println(refused.Allowed, refused.Limiter, admit("bob").Allowed)
+	// Output: false user true
+}
+
 // Wrong passwords slow down one account, and use up an IP address's hourly quota.
 func Example_passwordGuessing() {
 	ctx, pool := context.Background(), stoppedPool()

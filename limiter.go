@@ -31,7 +31,7 @@
 //     decisions sheds none of these.
 //
 // They hold for as long as Redis keeps its data: a failover, a restart or an
-// eviction can forget charges.
+// eviction can forget charges. [WithPrefetch] gives up some of 2 and 4 for speed.
 package limiter
 
 import (
