@@ -178,18 +178,19 @@ func WithRefusalCache(size int) Option {
 // [Blocklist] is never late. Rules are still asked in every call.
 //
 // Every unit is charged before it is spent. An allotment is at most a 32nd of the
-// room that is left. Below, a process is the limiters on one pool.
+// room in Redis's last answer. Below, a process is the limiters on one pool.
 //
 //   - A fixed window never admits more than its limit, except that another process's
 //     Reset can add one allotment for each process.
 //   - A Bucket can exceed its bound by min(rate × life, processes × burst / 32). The
 //     life of an allotment is a second, or a quarter of the span if that is less.
-//   - Near the limit, a call can be refused while another process holds unspent units.
-//     Its RetryAfter is then too long.
+//   - Near the limit, a call can be refused while another process, or a fetch in flight,
+//     holds unspent units. Its RetryAfter is then too long, so Wait may give up early.
 //   - Another process's update, or an outage, can go unseen for one life. Remaining is
 //     Redis's last answer plus what is left of the allotment.
-//   - A crash, an exit, a cancelled fetch or a failed refund leaves one allotment
-//     charged for each hot counter.
+//   - Each crash, exit, cancelled fetch or failed refund leaves one allotment charged
+//     for each hot counter. So can a fetch that races with a Reset.
+//   - A refusal can take three round trips, and an update two, within the one timeout.
 //
 // It gains nothing on cold subjects, or on refusals, which need [WithRefusalCache].
 // Each refund, settlement or other update ends the allotment and cools the counter,

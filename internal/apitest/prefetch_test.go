@@ -5,6 +5,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"unsafe"
 
 	"github.com/gomodule/redigo/redis"
 	"github.com/stretchr/testify/assert"
@@ -116,7 +117,7 @@ func TestWhatIsNotPrefetched(t *testing.T) {
 		"a sliding window":            {policy: Policy{Sliding(10_000, hour)}},
 		"slots":                       {policy: Policy{Concurrent(10_000, hour)}},
 		"a shadow":                    {policy: Policy{Window(1e6, hour).Shadow()}},
-		"limits that share a counter": {policy: Policy{Window(1e6, hour), hidden(Window(2e6, hour))}},
+		"limits that share a counter": {policy: Policy{Window(2e6, hour), hidden(Window(1e6, hour))}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			asTimePasses(t, func(t *testing.T, pool Pool) {
@@ -366,5 +367,97 @@ func TestAHotCounterStaysHotAmongManyColdOnes(t *testing.T) {
 		}
 		admitTimes(t, l, 1)
 		assert.Equal(t, 13, charged(t, pool, plenty))
+	})
+}
+
+func TestPeekingNeitherHeatsACounterNorFetches(t *testing.T) {
+	countingCalls(t, func(t *testing.T, pool *tap) {
+		l := build(t, pool, "test", plenty, WithPrefetch())
+		for range 20 {
+			peek(t, l, "alice")
+		}
+		admitTimes(t, l, 8)
+		assert.Equal(t, 8, charged(t, pool, plenty))
+
+		admitTimes(t, l, 5) // the first fetches an allotment, and the others spend it
+		assert.Equal(t, []int{million - 13}, left(t, l, "alice"))
+		assert.Equal(t, 13, charged(t, pool, plenty))
+	})
+}
+
+func TestTheCountsOfRecentCallsHalveTwiceInALife(t *testing.T) {
+	asTimePasses(t, func(t *testing.T, pool Pool) {
+		l := build(t, pool, "test", plenty, WithPrefetch())
+		admit(t, l.For("alice").Cost(1000))
+		admitTimes(t, l, 5)
+		time.Sleep(500 * ms)
+		admitTimes(t, l, 5) // with the 3 that still count, it is hot
+		assert.Equal(t, 1010, charged(t, pool, plenty))
+		admitTimes(t, l, 1)
+		assert.Equal(t, 1011+(1005/2+6)/2, charged(t, pool, plenty))
+	})
+}
+
+func TestABucketsResultStaysInRangeWhileItRefillsUnderAnAllotment(t *testing.T) {
+	asTimePasses(t, func(t *testing.T, pool Pool) {
+		policy := Policy{Bucket(10_000, second, 10_000)}
+		l := build(t, pool, "test", policy, WithPrefetch())
+		admitTimes(t, l, 100)
+		time.Sleep(100 * ms)
+		assert.Equal(t, ms, admitTimes(t, l, 1).RefillAfter)
+
+		peek(t, build(t, pool, "test", policy), "alice") // the store now says that it is full
+		full := peek(t, l, "alice")
+		assert.Equal(t, 10_000, full.Remaining)
+		assert.Zero(t, full.RefillAfter)
+		assert.Equal(t, 9999, admitTimes(t, l, 1).Remaining)
+	})
+}
+
+func TestCostlyCallsThatAreRefusedAddFewRoundTrips(t *testing.T) {
+	countingCalls(t, func(t *testing.T, pool *tap) {
+		l := build(t, pool, "test", plenty, WithPrefetch())
+		for range 100 {
+			admitTimes(t, l, 1)
+			require.False(t, askAll(t, l.For("alice").Cost(million)).Allowed)
+		}
+		assert.Less(t, pool.calls.Load(), int64(250))
+	})
+}
+
+func TestNoAllotmentIsSpentInTheLastMillisecondOfItsWindow(t *testing.T) {
+	asTimePasses(t, func(t *testing.T, pool Pool) {
+		l := build(t, pool, "test", Policy{Window(1000, 10*second)}, WithPrefetch())
+		admitTimes(t, l, 1)
+		time.Sleep(9900*ms + 900*time.Microsecond) // the store's clock does not see the fraction
+		admitTimes(t, l, 9)
+		time.Sleep(99*ms + 100*time.Microsecond)
+		assert.Equal(t, 999, admitTimes(t, l, 1).Remaining)
+	})
+}
+
+func TestAnAllotmentEndsWithItsSpanThoughItsKeyLastsLonger(t *testing.T) {
+	countingCalls(t, func(t *testing.T, pool *tap) {
+		l := build(t, pool, "test", Policy{Between(1e6, noon.Add(-hour), noon.Add(500*ms))}, WithPrefetch())
+		admitTimes(t, l, 8)
+		server := pool.Pool.(*redis.Pool)
+		do(t, server, "PEXPIRE", keys(t, server)[0], 1400) // as a migration can do
+		admitTimes(t, l, 1)
+		time.Sleep(500 * ms)
+		synctest.Wait()
+		assert.Equal(t, []byte("9"), do(t, server, "GET", keys(t, server)[0]))
+	})
+}
+
+// Some web frameworks reuse the bytes of a request's strings once it has been answered.
+func TestAnAllotmentKeepsItsOwnCopyOfTheSubject(t *testing.T) {
+	countingCalls(t, func(t *testing.T, pool *tap) {
+		l, buffer := build(t, pool, "test", plenty, WithPrefetch()), []byte("alice")
+		for range 9 {
+			admit(t, l.For(unsafe.String(&buffer[0], len(buffer))))
+		}
+		copy(buffer, "bobby")
+		passALife()
+		assert.Equal(t, 9, charged(t, pool, plenty))
 	})
 }

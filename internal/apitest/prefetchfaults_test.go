@@ -3,6 +3,7 @@ package apitest
 import (
 	"context"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -134,17 +135,26 @@ func TestCancelledCallsDoNotUseUpTheQuota(t *testing.T) {
 	})
 }
 
-func TestGivingBackAndAskingAgainHaveOneTimeout(t *testing.T) {
-	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
-		l := build(t, pool, "test", Policy{Window(1000, hour)}, WithPrefetch(), WithTimeout(second))
-		admitTimes(t, l, 9)
-		f.set(network{delay: 700 * ms})
-		took := timed(func() {
-			_, err := l.AllowN(ctx, "alice", 991)
-			assert.ErrorIs(t, err, ErrUnavailable)
+func TestAskingAgainHasTheSameTimeout(t *testing.T) {
+	for name, c := range map[string]struct{ calls, usedElsewhere, cost int }{
+		"after giving an allotment back": {calls: 9, usedElsewhere: 1, cost: 990},
+		"after a fetch that did not fit": {calls: 8, usedElsewhere: 990, cost: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+				policy := Policy{Window(1000, hour)}
+				l := build(t, pool, "test", policy, WithPrefetch(), WithTimeout(second))
+				admitTimes(t, l, c.calls)
+				admit(t, build(t, anotherProcess(pool), "test", policy).For("alice").Cost(c.usedElsewhere))
+				f.set(network{delay: 700 * ms})
+				took := timed(func() {
+					_, err := l.AllowN(ctx, "alice", c.cost)
+					assert.ErrorIs(t, err, ErrUnavailable)
+				})
+				assert.LessOrEqual(t, took, second)
+			})
 		})
-		assert.LessOrEqual(t, took, second)
-	})
+	}
 }
 
 func TestAnOutageIsSeenWithinOneLife(t *testing.T) {
@@ -198,4 +208,61 @@ func TestAnAllotmentOutlivesItsLimiterAndThenFreesThePool(t *testing.T) {
 		runtime.GC()
 		assert.Nil(t, dropped.Value())
 	})
+}
+
+func TestNoFetchStartsBesideAReset(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
+		pool := newLagging(server)
+		l := build(t, pool, "test", plenty, WithPrefetch())
+		admitTimes(t, l, 8)
+		pool.startLate(100*ms, func() { assert.NoError(t, l.Reset(ctx, "alice")) })
+		admitTimes(t, l, 1)
+		passALife()
+		assert.Equal(t, 1, charged(t, pool, plenty))
+	})
+}
+
+func TestAnUpdateWhoseReplyIsLostEndsTheAllotment(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		l := build(t, pool, "test", Policy{Window(1000, hour)}, WithPrefetch())
+		admitTimes(t, l, 9)
+		f.set(network{loses: true})
+		require.ErrorIs(t, l.Charge(ctx, "alice", 1000), ErrUnavailable)
+		synctest.Wait()
+		f.set(network{})
+		assert.Zero(t, untilRefused(t, l))
+	})
+}
+
+func TestARefusalIsAskedAgainIfAnAllotmentCameOrWentMeanwhile(t *testing.T) {
+	for name, c := range map[string]struct {
+		before    int // calls
+		meanwhile func(*testing.T, *Limiter)
+		lateReply time.Duration
+	}{
+		"one ended":   {9, func(*testing.T, *Limiter) { passALife() }, 2 * second},
+		"one arrived": {8, func(t *testing.T, l *Limiter) { admitTimes(t, l, 1) }, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
+				var before, after atomic.Int64 // the delays of the next script call
+				pool := &tap{Pool: server, around: func(_ []any, run func() (any, error)) (any, error) {
+					defer time.Sleep(time.Duration(after.Swap(0)))
+					time.Sleep(time.Duration(before.Swap(0)))
+					return run()
+				}}
+				l := build(t, pool, "test", Policy{Window(1000, hour)}, WithPrefetch())
+				admitTimes(t, l, c.before)
+				before.Store(int64(100 * ms))
+				after.Store(int64(c.lateReply))
+				var res Result
+				var costly sync.WaitGroup
+				costly.Go(func() { res = askAll(t, l.For("alice").Cost(1000-9)) })
+				synctest.Wait()
+				c.meanwhile(t, l)
+				costly.Wait()
+				assert.True(t, res.Allowed)
+			})
+		})
+	}
 }

@@ -8,10 +8,11 @@ import (
 
 // An idle connection may have died, so one that has been idle for long gets a PING
 // first. That costs a round trip, and a pool does not say which connection it lends.
-// But pools lend the newest first. So the connection that is lent while i others are
-// in use has been idle, at the longest, since one answered while i others were in use.
+// But a pool is a stack: it lends the connection that came back last. Say that one
+// answers and comes back while three others are in use. The next worker that borrows
+// while three are in use gets that connection, or one that came back later still.
 
-// borrowTime is ample for a worker to take an idle connection from the pool.
+// A worker takes an idle connection from the pool within borrowTime, unless it is preempted.
 const borrowTime = 250 * time.Microsecond
 
 // mayBeDead reports whether the next connection needs a PING, with so many others in use. It needs n.mu.
@@ -34,19 +35,20 @@ func (n *node[J]) noteAnswer(now time.Time) {
 // hadConnection reports whether the worker had its connection at t. If not, it may
 // yet take the one that has just answered, and leave an older one for the next worker.
 //
-// A worker that waits for a PING has one. Otherwise each PING would cause more of them.
+// A worker that waits for a PING counts, or each PING would cause more of them. So does
+// one that dials or waits for the pool, since the pool then has no older connection.
 func (w *worker[J]) hadConnection(t time.Time) bool {
 	if w.phase == connecting {
-		return !w.foundDead && t.Sub(w.since) > borrowTime
+		return !w.pingFailed && t.Sub(w.since) > borrowTime
 	}
 	return w.phase == sent
 }
 
-// foundDead notes that a worker's connection has failed its PING, so that it will take another.
-func (n *node[J]) foundDead(w *worker[J]) {
+// notePingFailed notes that a worker's connection has failed its PING, so that it will take another.
+func (n *node[J]) notePingFailed(w *worker[J]) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	w.foundDead = true
+	w.pingFailed = true
 	n.distrustIdle()
 }
 

@@ -43,7 +43,7 @@ type worker[J any] struct {
 	overdue        time.Time     // when to abandon it
 	calls          []*pending[J] // in flight
 	waitingForPool bool
-	foundDead      bool // in this phase, an idle connection has failed its PING
+	pingFailed     bool // in this phase, an idle connection has failed its PING
 	// abandoned says that it may never return, so another has its place.
 	abandoned bool
 }
@@ -80,7 +80,7 @@ func (n *node[J]) enter(w *worker[J], p phase, now time.Time) {
 	}
 	w.phase, w.since = p, now
 	w.waitingForPool = false
-	w.foundDead = false
+	w.pingFailed = false
 	if p == connecting {
 		w.overdue = now.Add(redialAfter + n.watch.slack())
 	}
@@ -146,7 +146,7 @@ func (n *node[J]) next(w *worker[J]) (check driver.Check, others int, ok bool) {
 	check.PingNew = !n.breaker.Closed()
 	check.Ping = check.PingNew || n.mayBeDead(others, now)
 	if check.Ping {
-		check.FoundDead = func() { n.foundDead(w) }
+		check.FoundDead = func() { n.notePingFailed(w) }
 	}
 	check.Timeout = max(pingTimeout, 2*n.inFlight.typical()) + n.watch.slack()
 	return check, others, true

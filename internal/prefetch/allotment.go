@@ -90,14 +90,14 @@ func (a *allotment) life(r *store.Reading, storeTime int64) time.Duration {
 	return min(life, store.Duration(ttl-1)) // the store's clock counts whole milliseconds
 }
 
-// isFor reports whether the allotment has arrived, and was fetched for the limit that the check has.
-func (a *allotment) isFor(c *store.Check) bool {
+// isLiveFor reports whether the allotment has arrived, and was fetched for the limit that the check has.
+func (a *allotment) isLiveFor(c *store.Check) bool {
 	sameLimit := a.limit == c.Limit || (a.limit.Key == c.Key && a.limit.Shape == c.Shape)
 	return a.state == live && sameLimit && a.subject == c.Subject
 }
 
 func (a *allotment) canPay(c *store.Check, now instant) bool {
-	return a.isFor(c) && a.left >= c.Cost && now < a.expires
+	return a.isLiveFor(c) && a.left >= c.Cost && now < a.expires
 }
 
 // spend pays some units, and returns their receipt.
@@ -106,7 +106,7 @@ func (a *allotment) spend(units int64) store.Receipt {
 	return a.receiptFor(units)
 }
 
-// read completes the reading of a check that is not sent, which has any receipt.
+// read gives a check that is not sent the reading that the store would give.
 func (a *allotment) read(r *store.Reading, now instant) {
 	r.Used = a.used
 	r.Refill = max(store.Span(a.refill-now), 1) // a bucket may have refilled since
@@ -122,15 +122,16 @@ func (a *allotment) receiptFor(units int64) store.Receipt {
 }
 
 // discount takes the units that are left out of a reading that counts them as used.
+// A bucket may have refilled them since, so at least the check's own units stay.
 func (a *allotment) discount(r *store.Reading) {
 	r.Used = max(r.Used-a.left, r.Receipt.Units)
-	if r.Used == 0 { // a bucket has refilled since the fetch
+	if r.Used == 0 {
 		r.Refill = 0
 	}
 }
 
-// putBack undoes spend.
-func (a *allotment) putBack(units int64) {
+// takeBack undoes spend.
+func (a *allotment) takeBack(units int64) {
 	if a.state == ended {
 		a.startRefund(units)
 		return

@@ -28,7 +28,7 @@ func (t *table) decide(ctx context.Context, tx *store.Tx, out *store.Outcome, no
 	d := spareDecisions.Get().(*decision)
 	d.makeClaims(t, tx, out, now)
 	if slices.ContainsFunc(d.claims, claim.isSent) {
-		if err := d.ask(ctx, t.store.Behind); err != nil {
+		if err := d.send(ctx, t.store.Behind); err != nil {
 			return err // the store may still be reading d.rest, so d is not used again
 		}
 	}
@@ -52,13 +52,13 @@ func (d *decision) makeClaims(t *table, tx *store.Tx, out *store.Outcome, now in
 		c.check = &tx.Checks[i]
 		if canHaveAllotment(c.check) {
 			c.counter = t.counterOf(c.check)
-			c.make(tx, &out.Readings[i], now)
+			c.chooseRole(tx, &out.Readings[i], now)
 		}
 	}
 }
 
-// ask completes the outcome and the claims with the store's answer.
-func (d *decision) ask(ctx context.Context, behind store.Store) (err error) {
+// send asks the store, and completes the outcome and the claims with its answer.
+func (d *decision) send(ctx context.Context, behind store.Store) (err error) {
 	hasReadings := false
 	defer func() {
 		if !hasReadings { // also if the store panics, as the clock of a memory pool can
@@ -123,8 +123,8 @@ func (d *decision) mergeAnswer() {
 func (d *decision) completeClaims() {
 	for i := range d.claims {
 		switch c, r := &d.claims[i], &d.out.Readings[i]; {
-		case c.role == asks:
-			c.completeAsk(r)
+		case c.role == sentAsIs:
+			c.completeSent(r)
 		case c.role == fetches:
 			c.completeFetch(r, d.out.Now)
 		case c.role == spends && !d.out.Admitted:
@@ -169,7 +169,8 @@ func (d *decision) recycle() {
 }
 
 // giveBackAndAskAgain makes a refused decision again, with no allotment on any of its
-// counters. It waits for their refunds for half of its time at most.
+// counters. It waits for their refunds for half of its time at most. The counters are
+// cooled, or each costly call that is refused could cause another fetch and refund.
 func (t *table) giveBackAndAskAgain(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
 	startTimeout(tx)
 	refunds := endAllotments(t.countersOf(tx))

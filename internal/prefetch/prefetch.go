@@ -36,7 +36,9 @@ func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) err
 		return s.update(ctx, tx, out)
 	}
 	if t := s.tableFor(tx); t != nil {
-		if now := t.now(); t.countCalls(tx, now) {
+		now := t.now()
+		needsClaims := t.countCalls(tx, now)
+		if needsClaims {
 			return t.decide(ctx, tx, out, now)
 		}
 	}
@@ -51,22 +53,20 @@ func (s *Store) tableFor(tx *store.Tx) *table {
 	return s.table.Load()
 }
 
-// update applies an update, and then ends the allotments of its counters and cools
-// them. It does so even after an error, since the update may have run.
+// update applies an update, and then ends the allotments of its counters. It does so
+// even after an error, since the update may have run.
 func (s *Store) update(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
-	deadline := tx.Deadline
+	if t := s.table.Load(); t != nil {
+		t.cool(tx) // a fetch that races with a reset gets no refund, so start none
+	}
 	err := s.Behind.Apply(ctx, tx, out)
 	t := s.table.Load()
 	if t == nil {
 		return err
 	}
-	counters := t.countersOf(tx)
-	for _, c := range counters {
-		c.cool()
-	}
-	refunds := endAllotments(counters)
+	refunds := endAllotments(t.countersOf(tx))
 	if err == nil { // so that the caller's next call finds the counters exact
-		await(ctx, refunds, time.Until(deadline))
+		await(ctx, refunds, time.Until(tx.Deadline))
 	}
 	return err
 }

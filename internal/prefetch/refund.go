@@ -39,21 +39,17 @@ func (row *row) endRefund(r *refund) {
 	close(r.ended)
 }
 
-// hasUnspentUnits reports whether the store counts units as used that this process
-// holds, or is giving back. It needs the row's lock.
-func (c counter) hasUnspentUnits() bool {
-	a := c.currentAllotment()
-	return (a != nil && a.left > 0) || c.isBeingRefunded()
-}
-
+// isBeingRefunded needs the row's lock.
 func (c counter) isBeingRefunded() bool {
 	return slices.ContainsFunc(c.row.refunds, func(r *refund) bool { return r.hash == c.hash })
 }
 
-// endAllotments ends the counters' allotments, and returns all their refunds that are on their way.
+// endAllotments ends the counters' allotments, and cools the counters. It returns
+// all their refunds that are on their way.
 func endAllotments(counters []counter) (refunds []*refund) {
 	for _, c := range counters {
 		c.row.mu.Lock()
+		c.row.traffic.forget(c.hash)
 		if a := c.currentAllotment(); a != nil {
 			a.end()
 		}

@@ -59,8 +59,9 @@ func (t *table) countersOf(tx *store.Tx) (counters []counter) {
 }
 
 // countCalls counts a decision in the traffic of its counters. It reports whether
-// any of them is hot, or has an allotment or a refund. If not, the table is of no use to it.
-func (t *table) countCalls(tx *store.Tx, now instant) (matters bool) {
+// any of them is hot, or has an allotment or a refund. If not, the decision can go on
+// unchanged, which keeps cold subjects almost as fast as without the option.
+func (t *table) countCalls(tx *store.Tx, now instant) (needsClaims bool) {
 	for i := range tx.Checks {
 		check := &tx.Checks[i]
 		if !canHaveAllotment(check) {
@@ -68,17 +69,21 @@ func (t *table) countCalls(tx *store.Tx, now instant) (matters bool) {
 		}
 		c := t.counterOf(check)
 		c.row.mu.Lock()
-		isCall := check.Prefetch && !tx.Op.Peeks()
-		isHot := isCall && c.row.traffic.count(c.hash, check, now)
-		matters = matters || isHot || c.currentAllotment() != nil || c.isBeingRefunded()
+		isHot := false
+		if isCounted(tx, check) {
+			isHot = c.row.traffic.count(c.hash, check, now)
+		}
+		needsClaims = needsClaims || isHot || c.currentAllotment() != nil || c.isBeingRefunded()
 		c.row.mu.Unlock()
 	}
-	return matters
+	return needsClaims
 }
 
-// cool forgets the counter's traffic, so that it must become hot again before the next fetch.
-func (c counter) cool() {
-	c.row.mu.Lock()
-	defer c.row.mu.Unlock()
-	c.row.traffic.forget(c.hash)
+// cool forgets the traffic of a transaction's counters, so that they must become hot again before the next fetch.
+func (t *table) cool(tx *store.Tx) {
+	for _, c := range t.countersOf(tx) {
+		c.row.mu.Lock()
+		c.row.traffic.forget(c.hash)
+		c.row.mu.Unlock()
+	}
 }

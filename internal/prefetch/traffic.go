@@ -19,6 +19,9 @@ const (
 // lifeOf returns how long an allotment of the limit lives.
 func lifeOf(limit *store.Limit) time.Duration { return min(time.Second, store.Duration(limit.Span)/4) }
 
+// isCounted reports whether a check of a decision is a call that counts as traffic.
+func isCounted(tx *store.Tx, c *store.Check) bool { return c.Prefetch && !tx.Op.Peeks() }
+
 // A traffic is the recent calls to one counter, from the limiters that prefetch.
 type traffic struct {
 	hash         uint64
@@ -44,17 +47,8 @@ func (t *traffic) age(now instant) {
 	t.nextHalving += halvings * t.halfLife
 }
 
-// allotmentSize returns how many units to fetch beside the check's cost, which may be 0.
-func (t *traffic) allotmentSize(c *store.Check) int64 {
-	room := c.N - t.used
-	size := min(t.units/2, room/roomParts)
-	if !t.isHot() || size < fewestCalls*c.Cost {
-		return 0
-	}
-	return size
-}
-
-// A trafficSet has the traffic of the busiest counters of a row. A place with no calls is free.
+// A trafficSet has the traffic of the busiest counters of a row. A place with no calls
+// is free. Its methods need the row's lock.
 type trafficSet [4]traffic
 
 // find returns the traffic of a counter, or nil.
@@ -85,6 +79,27 @@ func (s *trafficSet) count(hash uint64, c *store.Check, now instant) bool {
 		t.used = unknown // the answers to cold calls are not read
 	}
 	return t.isHot()
+}
+
+// noteUsed notes the store's answer about a counter, for the size of its next allotment.
+func (s *trafficSet) noteUsed(hash uint64, used int64) {
+	if t := s.find(hash); t != nil {
+		t.used = used
+	}
+}
+
+// allotmentSize returns how many units to fetch beside the check's cost, which may be 0.
+func (s *trafficSet) allotmentSize(hash uint64, c *store.Check) int64 {
+	t := s.find(hash)
+	if t == nil || !t.isHot() {
+		return 0
+	}
+	room := c.N - t.used
+	size := min(t.units/2, room/roomParts)
+	if size < fewestCalls*c.Cost {
+		return 0
+	}
+	return size
 }
 
 // leastBusy returns the place to give to a new counter.
