@@ -117,8 +117,8 @@ func WithHashedSubjects(secret []byte) Option {
 //
 // Nothing else fails open: not a rule's error, a broken key, a wrong password,
 // permission or certificate, a Redis out of memory, a full pool, a panic in the
-// pool, a busy process, or overload while Redis is answering. Charge, Reset, Block,
-// Unblock, Refund and Settle still return their errors.
+// pool, a busy process, or overload while Redis is answering. Usage, Charge, Reset,
+// Block, Unblock, Refund and Settle still return their errors.
 //
 // Set [WithTimeout] below your request deadline. If the context expires first,
 // the call returns the context's error and does not fail open.
@@ -158,7 +158,7 @@ func WithFallback(replicas int) Option {
 //
 // Any change made through the limiter clears the subject's entry, except the renewal
 // of a slot. A change made by another limiter or process can go unseen for that second.
-// Peek, [Codes], and an [AllowAll] of several requests always ask Redis. A Degraded
+// Peek, Usage, [Codes], and an [AllowAll] of several requests always ask Redis. A Degraded
 // refusal, or one for a [Concurrent] slot, is never kept. The cache is off by default.
 func WithRefusalCache(size int) Option {
 	return func(o *options) error {
@@ -221,13 +221,15 @@ func WithObserver(f func(context.Context, Event)) Option {
 // An Event tells an observer of one operation. It never holds a code.
 type Event struct {
 	Limiter string
-	// Op is "allow", "wait", "peek", "charge", "reset", "block", "unblock", "refund"
-	// or "settle". [Codes] adds "issue", "verify", "check" and "unlock". It is
+	// Op is "allow", "wait", "peek", "usage", "charge", "reset", "block", "unblock",
+	// "refund" or "settle". [Codes] adds "issue", "verify", "check" and "unlock". It is
 	// "hold" when [Result.Hold] fails to renew or free a slot, but not for each repeat.
 	Op string
 	// Subject is normalised, and empty if it was unusable. It is often
 	// personal data, and unbounded: keep it out of metric labels.
 	Subject string
+	// Result is zero unless the operation is a decision, other than Usage. For codes it says
+	// only that the limits admitted the call, so a wrong guess is Allowed. Success is a nil Err.
 	Result  Result
 	Err     error // the cause, also for a degraded result
 	Elapsed time.Duration

@@ -80,7 +80,7 @@ func (r *Result) describe(d *engine.Decision) {
 	var tightest *engine.Reading
 	for i := range d.Readings {
 		reading := &d.Readings[i]
-		if reading.Limit.Quiet && reading.Wait == 0 {
+		if !isListed(reading) {
 			continue
 		}
 		rules = rules[:len(rules)+1]
@@ -106,6 +106,9 @@ func (r *Result) describe(d *engine.Decision) {
 		r.laterDecides, r.ofFirst = true, int16(decidingOfFirst)
 	}
 }
+
+// isListed is false for a rule that is in a result only while it refuses, and does not.
+func isListed(r *engine.Reading) bool { return !r.Limit.Quiet || r.Wait > 0 }
 
 // none is the index of no rule.
 const none = -1

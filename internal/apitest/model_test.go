@@ -221,6 +221,22 @@ func (m *model) reset(now int64) {
 	}
 }
 
+// usage returns the Used and ResetAfter of each rule that is listed.
+func (m *model) usage(now int64) (usage []Usage) {
+	for _, s := range m.specs {
+		s = s.at(now)
+		c := m.counter(s)
+		u := Usage{Used: int(min(c.used(now), 1e15)), ResetAfter: until(c, now, 0)}
+		if s.dated() {
+			u.ResetAfter = time.Duration(max(s.start+s.span-now, 0)) * ms
+		}
+		if s.kind != "blocked" || u.Used > 0 {
+			usage = append(usage, u)
+		}
+	}
+	return usage
+}
+
 // A verdict is what the model expects of a decision.
 type verdict struct {
 	result  Result

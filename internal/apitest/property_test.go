@@ -136,7 +136,7 @@ func visible(r Result) Result {
 type player struct {
 	subject  string
 	sharded  bool
-	check    func(want verdict, t *rapid.T, got Result, err error)
+	prefetch bool
 	limiters []*Limiter
 	desks    []*Limiter // other limiters of the same names and policies
 	models   []*model
@@ -169,12 +169,14 @@ func (p *player) draw(t *rapid.T, now int64) move {
 	m, l := p.models[i], rapid.SampledFrom([]*Limiter{p.desks[i], p.limiters[i]}).Draw(t, "by")
 
 	switch op := rapid.SampledFrom([]string{
-		"allow", "refund", "all", "allow", "settle", "allow", "refund", "release", "block", "peek", "peek all", "charge", "unblock", "reset",
+		"allow", "refund", "all", "allow", "settle", "allow", "refund", "release", "block", "peek", "peek all", "charge", "unblock", "reset", "usage",
 	}).Draw(t, "op"); {
 	case op == "all" || op == "peek all":
 		return p.decide(t, now, rapid.Permutation([]int{0, 1}).Draw(t, "order"), op == "all")
 	case op == "peek":
 		return p.decide(t, now, []int{i}, false)
+	case op == "usage" && !p.prefetch: // it would count the allotments
+		return p.usage(t, now, m, l)
 	case op == "charge":
 		n := amount(t, "charge", 1e12)
 		m.charge(now, n, func(_ int, s spec) bool { return s.kind != "concurrent" })
@@ -195,6 +197,20 @@ func (p *player) draw(t *rapid.T, now int64) move {
 		return p.settle(t, now, recent(t, "receipt", p.receipts))
 	}
 	return p.decide(t, now, []int{i}, true)
+}
+
+func (p *player) usage(t *rapid.T, now int64, m *model, l *Limiter) move {
+	want := m.usage(now)
+	return func() func() {
+		got, err := l.Usage(ctx, p.subject)
+		return func() {
+			require.NoError(t, err)
+			require.Len(t, got, len(want))
+			for i, u := range got {
+				require.Equal(t, want[i], Usage{Used: u.Used, ResetAfter: u.ResetAfter})
+			}
+		}
+	}
 }
 
 // giveBack is Refund or, with slotsOnly, a Hold that is released at once.
@@ -245,7 +261,11 @@ func (p *player) decide(t *rapid.T, now int64, indexes []int, pay bool) move {
 	return func() func() {
 		got, err := call(ctx, reqs...)
 		return func() {
-			p.check(want, t, got, err)
+			if p.prefetch {
+				want.checkDecision(t, got, err)
+			} else {
+				want.check(t, got, err)
+			}
 			if pay && got.Allowed {
 				p.receipts = append(p.receipts, &receipt{result: got, indexes: indexes, costs: costs, charges: want.charges})
 			}
@@ -282,10 +302,10 @@ func (g game) play(t *rapid.T, pool Pool, advance func(time.Duration)) {
 	if g.sharded {
 		pool = Sharded(pool)
 	}
-	draw, check := drawSpecs, verdict.check
+	draw := drawSpecs
 	var opts []Option
 	if g.prefetch {
-		draw, check = drawSpecsToPrefetch, verdict.checkDecision
+		draw = drawSpecsToPrefetch
 		opts = append(opts, WithPrefetch())
 	}
 	players := make([]player, g.callers)
@@ -296,7 +316,7 @@ func (g game) play(t *rapid.T, pool Pool, advance func(time.Duration)) {
 		for k := range players {
 			p := &players[k]
 			p.subject, p.sharded = fmt.Sprint("player", k), g.sharded
-			p.check = check
+			p.prefetch = g.prefetch
 			p.limiters, p.desks, p.models = append(p.limiters, l), append(p.desks, desk), append(p.models, &model{name, specs, map[string]*counter{}})
 		}
 	}

@@ -6,7 +6,7 @@
 // A decision is about work that has not begun. It may refuse, and it has
 // readings. Start at [Allow] in decision.go. A step (step.go) is the part of a
 // decision that fits in one transaction, and shards.go runs several steps.
-// cache.go and wait.go stand in front of that path.
+// cache.go and wait.go stand in front of that path, and usage.go reads more with one step.
 //
 // An update is about work that is done or running. It never refuses, and it has
 // no readings. It is a list of changes, which update.go sends. edit.go makes

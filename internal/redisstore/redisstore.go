@@ -69,7 +69,7 @@ func (s *Store) describe(tx *store.Tx, call *batch.Call[*store.Tx]) (severalTags
 	call.Tag = key.Tag(subject)
 	for i := range tx.Checks {
 		c := &tx.Checks[i]
-		call.Weight += weight(c)
+		call.Weight += weight(tx.Op, c)
 		if c.Subject != subject || c.Key.Scope != key.Scope {
 			severalTags = true
 			// A code's recipient alone identifies the caller, whatever else it pays.
@@ -88,9 +88,12 @@ func (s *Store) describe(tx *store.Tx, call *batch.Call[*store.Tx]) (severalTags
 }
 
 // weight estimates a check's cost to Redis, where a fixed window costs 1.
-func weight(c *store.Check) int {
+func weight(op store.Op, c *store.Check) int {
 	switch c.Kind {
 	case store.Sliding:
+		if op.Peeks() { // it stores no units
+			return 4
+		}
 		return 4 + int(min(c.Cost, 10_000)/16)
 	case store.Slots:
 		return 4

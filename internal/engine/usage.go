@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/limiter/limiter/internal/store"
+)
+
+// A Usage is the reading of one limit, and what a reading leaves out.
+type Usage struct {
+	Reading
+	Total int64 // the units in use, also beyond the limit
+	Reset int64 // the time until none is
+}
+
+// ReadUsage peeks at the request's limits in the store itself: not in the refusal
+// cache, an allotment or the share. No limit makes it an error.
+func ReadUsage(ctx context.Context, r Request) ([]Usage, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	s := new(step)
+	s.init(&query{op: store.Peek, requests: []Request{r}}, firstIndexes(1))
+	s.store = r.Limiter.Backend.store.Behind
+	if err := s.buildForUsage(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.apply(ctx, &timeout{limiter: r.Limiter}, s.buildForUsage); err != nil {
+		return nil, err
+	}
+
+	readings := s.appendReadings(nil)
+	own, wide := readings[:len(readings)/2], readings[len(readings)/2:]
+	usage := make([]Usage, len(own))
+	for i := range usage {
+		usage[i] = usageOf(own[i], wide[i], s.out.Now)
+	}
+	return usage, nil
+}
+
+// wideLimit is above every limit, and is the most that the Lua can count exactly.
+const wideLimit = 1e15
+
+// buildForUsage is build, with a second, wide check on each counter. A reading stops at
+// its limit, so the wide one shows any debt. It costs all of that limit, so its wait is
+// the time until nothing is in use.
+func (s *step) buildForUsage(ctx context.Context) error {
+	if err := s.build(ctx); err != nil {
+		return err
+	}
+	for _, check := range s.tx.Checks {
+		wide := *check.Limit
+		wide.N = wideLimit
+		check.Limit, check.Cost = &wide, wideLimit
+		s.tx.Checks = append(s.tx.Checks, check)
+	}
+	return nil
+}
+
+// usageOf joins a limit's own reading and its wide one, at the store's time.
+func usageOf(own, wide Reading, now int64) Usage {
+	u := Usage{Reading: own, Total: wide.Used, Reset: wide.Wait}
+	if own.Limit.Kind != store.Between {
+		return u
+	}
+	untilEnd := own.Limit.Start + own.Limit.Span - now
+	switch {
+	case untilEnd <= 0: // it is over, so nothing remains
+		u.Used, u.Reset = own.Limit.N, 0
+	case u.Total == 0:
+		u.Reset = untilEnd
+	default:
+		u.Reset = min(u.Reset, untilEnd)
+	}
+	return u
+}
