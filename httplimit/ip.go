@@ -17,13 +17,31 @@ import (
 // The client is the connection's peer, unless that is in trustedProxies. Then
 // X-Forwarded-For is read from the right, up to the first address that is not a
 // trusted proxy. An entry that is not an address ends the search at the proxy
-// that wrote it. No other header is read.
+// that wrote it. No other header is read: for that, use [ByIPHeader].
 //
 // A peer on a Unix socket has no IP address. It is a trusted proxy if
 // trustedProxies has any network, and otherwise its requests have no key.
 //
 // Behind a proxy that is not listed, all clients share the proxy's quota.
 func ByIP(trustedProxies ...netip.Prefix) KeyFunc {
+	return ByIPHeader("X-Forwarded-For", trustedProxies...)
+}
+
+// ByIPHeader is [ByIP] with another header in place of X-Forwarded-For, such as
+// CF-Connecting-IP, X-Real-IP or Forwarded. It has the same keys and the same rules
+// of trust, so the header counts only from a peer in trustedProxies.
+//
+// Name only a header that your own proxy sets, or appends to, on every request.
+// Otherwise clients can choose their keys.
+//
+// Forwarded is read as in RFC 7239, from the right. An element with no address in
+// "for" ends the search, and empty elements are skipped. Any other header is read as
+// a list of addresses.
+func ByIPHeader(name string, trustedProxies ...netip.Prefix) KeyFunc {
+	lastHop := hopReader(lastListed)
+	if strings.EqualFold(name, "Forwarded") {
+		lastHop = lastForwarded
+	}
 	proxies := slices.Clone(trustedProxies)
 	behindProxy := slices.ContainsFunc(proxies, netip.Prefix.IsValid)
 	trusted := func(addr netip.Addr) bool {
@@ -37,23 +55,29 @@ func ByIP(trustedProxies ...netip.Prefix) KeyFunc {
 		client := parseHop(r.RemoteAddr)
 		unixProxy := behindProxy && !client.IsValid() && onUnixSocket(r)
 		isProxy := trusted(client) || unixProxy
-		hops := strings.Join(r.Header.Values("X-Forwarded-For"), ",")
+		hops := strings.Join(r.Header.Values(name), ",")
 		for isProxy {
-			hops = strings.TrimRight(hops, ", \t")
-			comma := strings.LastIndexByte(hops, ',')
-			previous := parseHop(hops[comma+1:])
+			previous, before := lastHop(strings.TrimRight(hops, ", \t"))
 			if !previous.IsValid() {
 				break
 			}
 			client = previous
 			isProxy = trusted(client)
-			hops = hops[:comma+1]
+			hops = before
 		}
 		if !client.IsValid() {
 			return "", errors.New("httplimit: the request's peer has no IP address, and no trusted proxy forwarded one")
 		}
-		return addressKey(client), nil
+		return IPKey(client), nil
 	}
+}
+
+// A hopReader returns the address in the last entry of a header, or the zero Addr, and the text before that entry.
+type hopReader func(header string) (addr netip.Addr, before string)
+
+func lastListed(header string) (addr netip.Addr, before string) {
+	comma := strings.LastIndexByte(header, ',')
+	return parseHop(header[comma+1:]), header[:comma+1]
 }
 
 // onUnixSocket reports whether the request came through a Unix socket. A peer
@@ -90,10 +114,15 @@ var (
 	localNAT64 = netip.MustParsePrefix("64:ff9b:1::/48") // RFC 8215: each operator chooses the bits
 )
 
-// addressKey returns the subject for a client at addr.
-func addressKey(addr netip.Addr) string {
+// IPKey returns the subject that [ByIP] gives a client at addr, for Block, Reset and
+// Usage. For most IPv6 clients that is not the address, but its /64. It returns "" for
+// the zero Addr.
+func IPKey(addr netip.Addr) string {
+	addr = addr.Unmap().WithZone("")
 	b := addr.As16()
 	switch {
+	case !addr.IsValid():
+		return ""
 	case addr.Is4(), localNAT64.Contains(addr):
 		return addr.String()
 	case nat64.Contains(addr):

@@ -119,3 +119,63 @@ func TestByIPTrustsNobodyByDefault(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "127.0.0.1", key)
 }
+
+func TestByIPHeaderFindsTheClient(t *testing.T) {
+	const proxy, client, network = "10.0.0.1", "203.0.113.7", "2001:db8::/64"
+	for name, c := range map[string]struct {
+		header string
+		values []string
+		want   string
+	}{
+		"one address":     {"X-Real-IP", []string{client}, client},
+		"an IPv6 address": {"cf-connecting-ip", []string{"2001:db8::1"}, network},
+		"a forged line":   {"X-Real-IP", []string{"198.51.100.1", client}, client},
+		"no header":       {"X-Real-IP", nil, proxy},
+
+		"a plain element":          {"Forwarded", []string{"for=" + client}, client},
+		"IPv6 and a port":          {"forwarded", []string{`for="[2001:db8::1]:4711";proto=https`}, network},
+		"other pairs and case":     {"Forwarded", []string{`by=198.51.100.1; For="` + client + `:80" ;host=example.com;`}, client},
+		"a hidden port":            {"Forwarded", []string{`for="[2001:db8::1]:_p1"`}, network},
+		"an escaped character":     {"Forwarded", []string{`for="203.0.113.\7"`}, client},
+		"two proxies":              {"Forwarded", []string{"for=198.51.100.1, for=" + client, "for=10.0.0.2"}, client},
+		"empty elements":           {"Forwarded", []string{"for=" + client + ", ,for=10.0.0.2,", ""}, client},
+		"an unclosed quote":        {"Forwarded", []string{`for=198.51.100.1;x=", for=` + client}, client},
+		"that, and a quoted one":   {"Forwarded", []string{`for="198.51.100.1`, `for="[2001:db8::1]"`}, network},
+		"an element in quotes":     {"Forwarded", []string{"for=" + client + `;host="a, for=198.51.100.1;b"`}, client},
+		"an escaped quote":         {"Forwarded", []string{"for=" + client + `;host="a\", for=198.51.100.1;b=\""`}, client},
+		"an escaped backslash":     {"Forwarded", []string{"for=198.51.100.1, for=" + client + `;host="a\\"`}, client},
+		"an unknown client":        {"Forwarded", []string{"for=198.51.100.1, for=unknown, for=10.0.0.2"}, "10.0.0.2"},
+		"a hidden client":          {"Forwarded", []string{"for=198.51.100.1, for=_hidden"}, proxy},
+		"an element with no for":   {"Forwarded", []string{"for=198.51.100.1, proto=https"}, proxy},
+		"an element with two":      {"Forwarded", []string{"for=" + client + ";host=a;for=198.51.100.1"}, proxy},
+		"a name that ends in for":  {"Forwarded", []string{"x-for=198.51.100.1"}, proxy},
+		"an address with no pairs": {"Forwarded", []string{client}, proxy},
+	} {
+		byHeader := httplimit.ByIPHeader(c.header, netip.MustParsePrefix("10.0.0.0/8"))
+		r := httptest.NewRequest(http.MethodGet, "/", nil)
+		r.Header.Set("X-Forwarded-For", "192.0.2.1")
+		for _, value := range c.values {
+			r.Header.Add(c.header, value)
+		}
+		for peer, want := range map[string]string{proxy: c.want, "192.0.2.9": "192.0.2.9"} {
+			r.RemoteAddr = peer + ":443"
+			key, err := byHeader(r)
+			require.NoError(t, err, name)
+			assert.Equal(t, want, key, name)
+		}
+	}
+}
+
+func TestIPKeyIsTheKeyOfByIP(t *testing.T) {
+	for _, text := range []string{
+		"203.0.113.7", "::ffff:203.0.113.7", "2001:db8:7:9::42", "fe80::1%eth0", "64:ff9b::cb00:7107%eth0", "64:ff9b:1::5%eth0", "2001::1",
+	} {
+		addr := netip.MustParseAddr(text)
+		r := httptest.NewRequest(http.MethodGet, "/", nil)
+		r.RemoteAddr = netip.AddrPortFrom(addr, 1234).String()
+		key, err := httplimit.ByIP()(r)
+		require.NoError(t, err)
+		assert.Equal(t, key, httplimit.IPKey(addr), text)
+	}
+	assert.Empty(t, httplimit.IPKey(netip.Addr{}))
+}
