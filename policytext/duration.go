@@ -41,7 +41,7 @@ func (p *parser) span(want string) string {
 	return strings.ToLower(word)
 }
 
-func (p *parser) duration() time.Duration { return p.length(p.span("a duration, such as 30s")) }
+func (p *parser) duration() time.Duration { return p.length(p.span(`a duration, such as "30s"`)) }
 
 // length converts a word from span. A unit alone is one of that unit.
 func (p *parser) length(span string) time.Duration {
@@ -62,7 +62,7 @@ func (p *parser) length(span string) time.Duration {
 	}
 	nanoseconds := new(big.Int).Quo(total.Num(), total.Denom())
 	if !nanoseconds.IsInt64() {
-		p.fail("%q is more than 400 days", span)
+		p.fail(`%q is more than 400 days; write a shorter one, such as "30d"`, span)
 	}
 	return time.Duration(nanoseconds.Int64())
 }

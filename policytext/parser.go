@@ -57,15 +57,15 @@ func (p *parser) expect(keyword, example string) {
 	}
 }
 
-// amount takes a whole number, which may have underscores as in Go.
-func (p *parser) amount() int {
-	word := p.next("a number")
+// amount takes a whole number, which may have underscores as in Go. The example is a whole rule with such a number.
+func (p *parser) amount(example string) int {
+	word := p.next(fmt.Sprintf("a number, as in %q", example))
 	n, err := strconv.Atoi(strings.ReplaceAll(word, "_", ""))
 	switch {
 	case errors.Is(err, strconv.ErrRange):
-		p.fail("%s is out of range", word)
+		p.fail("%s is out of range; write a smaller number, as in %q", word, example)
 	case err != nil:
-		p.fail("%q is not a whole number", word)
+		p.fail("%q is not a whole number; write the rule as in %q", word, example)
 	}
 	return n
 }

@@ -3,6 +3,8 @@ package policytext_test
 import (
 	"encoding/json"
 	"flag"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -143,6 +145,36 @@ func TestAnErrorQuotesTheRuleAndNamesTheCause(t *testing.T) {
 		assert.Nil(t, policy, rule)
 		assert.ErrorContains(t, err, strconv.Quote(rule)+": ")
 		assert.ErrorContains(t, err, cause, rule)
+	}
+}
+
+// examplesIn returns what the error for a rule quotes, after that rule.
+func examplesIn(t *testing.T, rule string) (examples []string) {
+	_, err := policytext.Parse(rule)
+	require.Error(t, err, rule)
+	for _, quoted := range regexp.MustCompile(`"([^"]*)"`).FindAllStringSubmatch(err.Error(), -1)[1:] {
+		examples = append(examples, quoted[1])
+	}
+	return examples
+}
+
+func parses(text string) bool {
+	_, err := policytext.Parse(text)
+	return err == nil
+}
+
+func TestARateInAnotherToolsSpellingGetsAWholeRuleAsItsExample(t *testing.T) {
+	for _, rule := range []string{"250-H", "30r/m", "8次/分钟", "0.25/second", "100 req/s", "每分钟8次", "1e3/hour"} {
+		assert.True(t, slices.ContainsFunc(examplesIn(t, rule), parses), rule)
+	}
+}
+
+func TestEachSyntaxErrorHasAnExampleOfThePartAtFault(t *testing.T) {
+	isExample := func(part string) bool { return parses(part) || parses("cooldown "+part) || parses("1/day in "+part) }
+	for rule := range rejected {
+		if _, err := policytext.Parse(rule); err != nil && !strings.Contains(err.Error(), "limiter: ") { // New reports the bounds
+			assert.True(t, slices.ContainsFunc(examplesIn(t, rule), isExample), "%v", err)
+		}
 	}
 }
 

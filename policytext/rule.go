@@ -1,11 +1,13 @@
 package policytext
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 	"time"
 
 	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/internal/bounds"
 )
 
 // rateSlash matches the slash of "3/minute", and not that of a zone.
@@ -19,14 +21,23 @@ func parseRule(rule string) (limiter.Limit, error) {
 	for p.more() {
 		switch {
 		case !named && p.accept("as"):
-			limit, named = limit.Named(p.next("a name")), true
+			limit, named = limit.Named(p.name()), true
 		case !shadow && p.accept("shadow"):
 			limit, shadow = limit.Shadow(), true
 		default:
-			p.fail(`unexpected %q; rules are joined by "and"`, p.peek())
+			p.fail(`unexpected %q; rules are joined by "and", as in "10/hour and 1/minute"`, p.peek())
 		}
 	}
 	return limit, p.err
+}
+
+func (p *parser) name() string {
+	const example = "10/minute as api"
+	name := p.next(fmt.Sprintf("a name, as in %q", example))
+	if !bounds.IsName(name) {
+		p.fail("a rule's name must be %s, as in %q", bounds.NameSyntax, example)
+	}
+	return name
 }
 
 func (p *parser) limit() limiter.Limit {
@@ -34,8 +45,9 @@ func (p *parser) limit() limiter.Limit {
 	case p.accept("cooldown"):
 		return limiter.Cooldown(p.duration())
 	case p.accept("concurrent"):
-		n := p.amount()
-		p.expect("lease", "concurrent 5 lease 30s")
+		const example = "concurrent 5 lease 30s"
+		n := p.amount(example)
+		p.expect("lease", example)
 		return limiter.Concurrent(n, p.duration())
 	case p.accept("backoff"):
 		waits := []time.Duration{p.duration()}
@@ -57,19 +69,19 @@ func (p *parser) limit() limiter.Limit {
 
 // rate reads a rule that begins "N per SPAN".
 func (p *parser) rate() limiter.Limit {
-	n := p.amount()
+	n := p.amount("10/minute")
 	if !p.more() {
 		p.fail(`the number has no span; a comma separates rules, so write "1000/hour", not "1,000/hour"`)
 	}
 	p.expect("per", "3 per minute")
-	span := p.span("a span, such as minute or 15m")
+	span := p.span(`a span, as in "3/minute" or "100/15m"`)
 	switch {
 	case p.accept("in"):
 		return p.calendar(n, span)
 	case p.accept("sliding"):
 		return limiter.Sliding(n, p.length(span))
 	case p.accept("burst"):
-		return limiter.Bucket(n, p.length(span), p.amount())
+		return limiter.Bucket(n, p.length(span), p.amount("100/second burst 200"))
 	case units[span] == day:
 		p.fail(`a day is ambiguous: write "%d/day in ZONE", such as "in UTC", for a calendar day, `+
 			`or "%[1]d/24h" for 24 hours from the first call`, n)
@@ -87,18 +99,18 @@ func (p *parser) calendar(n int, span string) limiter.Limit {
 	case units[strings.TrimPrefix(span, "1")] == day:
 		return limiter.Daily(n, p.zone())
 	}
-	p.fail(`only "day" and "month" take a zone`)
+	p.fail(`only "day" and "month" take a zone, as in "10/day in UTC"`)
 	return limiter.Limit{}
 }
 
 func (p *parser) zone() *time.Location {
-	name := p.next("a time zone, such as UTC or Asia/Shanghai")
+	name := p.next(`a time zone, as in "10/day in UTC" or "10/day in Asia/Shanghai"`)
 	zone, err := time.LoadLocation(name)
 	switch {
 	case strings.EqualFold(name, "Local") || name == "localtime":
-		p.fail("%q can differ between hosts; name the zone, such as UTC or Asia/Shanghai", name)
+		p.fail(`%q can differ between hosts; name the zone, such as "UTC" or "Asia/Shanghai"`, name)
 	case err != nil:
-		p.fail("unknown time zone %q; use an IANA name with its letter case, such as UTC or Asia/Shanghai "+
+		p.fail(`unknown time zone %q; use an IANA name with its letter case, such as "UTC" or "Asia/Shanghai" `+
 			"(a host with no zone files needs time/tzdata)", name)
 	}
 	return zone
