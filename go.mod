@@ -8,6 +8,7 @@ require (
 	github.com/mna/redisc v1.4.0
 	github.com/nyaruka/phonenumbers/v2 v2.0.7
 	github.com/stretchr/testify v1.11.1
+	golang.org/x/text v0.34.0
 	pgregory.net/rapid v1.3.0
 )
 

@@ -19,7 +19,7 @@ import (
 )
 
 type config struct {
-	secret    []byte
+	secrets   secrets
 	countries []string // sending anywhere invites SMS pumping
 	reviewer  string   // "number,code,last day", or empty
 	proxies   []netip.Prefix
@@ -46,11 +46,11 @@ func newApp(pool *redis.Pool, cfg config) (_ http.Handler, err error) {
 	if a.normalize, err = phone.NewNormalizer(cfg.countries[0], cfg.countries...); err != nil {
 		return nil, fmt.Errorf("-countries: %w", err)
 	}
-	fixedCode, err := a.reviewerOptions()
+	reviewer, err := a.readReviewer()
 	if err != nil {
 		return nil, fmt.Errorf("-reviewer: %w", err)
 	}
-	if a.limits, err = newLimits(pool, cfg.secret, fixedCode...); err != nil {
+	if a.limits, err = newLimits(pool, cfg.secrets, reviewer); err != nil {
 		return nil, err
 	}
 
@@ -66,33 +66,34 @@ func newApp(pool *redis.Pool, cfg config) (_ http.Handler, err error) {
 
 var errReviewer = errors.New("it must be a number, 6 digits and a last day such as 2027-01-31, with commas between")
 
-// reviewerOptions gives an app store's reviewer a fixed code, until the end of
+// readReviewer gives an app store's reviewer a fixed code, until the end of
 // the last day in UTC. Its errors quote neither the number nor the code.
-func (a *app) reviewerOptions() ([]limiter.Option, error) {
+func (a *app) readReviewer() (reviewer, error) {
 	if a.reviewer == "" {
-		return nil, nil
+		return reviewer{}, nil
 	}
 	fields := strings.Split(a.reviewer, ",")
 	if len(fields) != 3 {
-		return nil, errReviewer
+		return reviewer{}, errReviewer
 	}
 	number, err := a.normalize(fields[0])
 	if err != nil {
-		return nil, err
+		return reviewer{}, err
 	}
 	digits := strings.TrimSpace(fields[1])
 	lastDay, err := time.Parse(time.DateOnly, strings.TrimSpace(fields[2]))
 	if err != nil || len(digits) != 6 || strings.Trim(digits, "0123456789") != "" {
-		return nil, errReviewer
+		return reviewer{}, errReviewer
 	}
-	return []limiter.Option{limiter.WithFixedCodes(map[string]string{number: digits}, lastDay.AddDate(0, 0, 1))}, nil
+	return reviewer{number: number, digits: digits, until: lastDay.AddDate(0, 0, 1)}, nil
 }
 
 // serve gives a handler the browser's session. If either fails, it shows the
 // page named by retry, so that the person can try the same step again.
 func (a *app) serve(handle func(*visit) error, retry string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		v := &visit{w: w, r: r, Countries: a.countries, Phone: r.PostFormValue("phone")}
+		tooLong := errors.As(r.ParseForm(), new(*http.MaxBytesError))
+		v := &visit{w: w, r: r, tooLong: tooLong, Countries: a.countries, Phone: r.PostFormValue("phone")}
 		err := a.identify(v)
 		if err == nil {
 			err = handle(v)

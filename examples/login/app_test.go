@@ -257,3 +257,97 @@ func TestWhileRedisIsDown(t *testing.T) {
 	assert.NotEqual(t, token, signedIn.cookies[sessionCookie].Value)
 	assert.Contains(t, signedIn.cookies, deviceCookie)
 }
+
+func TestAStrangerOnTheOwnersAddressCannotLockTheOwnerOut(t *testing.T) {
+	for _, strangerHasToken := range []bool{false, true} {
+		s := newSite(t)
+		owner, stranger := s.browser(home), s.browser(home)
+		s.signIn(t, owner, number)
+		owner.post("/logout", "")
+		if strangerHasToken {
+			s.signIn(t, stranger, otherNumber)
+			stranger.post("/logout", "")
+		}
+		s.Advance(day)
+
+		for i := range 10 {
+			stranger.send(otherNumber)
+			stranger.send(fmt.Sprintf("137%04d5678", i))
+		}
+		for range 15 {
+			stranger.verify(otherNumber, "000000")
+			stranger.verify("+8613700005678", "000000")
+		}
+		require.Equal(t, http.StatusTooManyRequests, s.browser(home).send("+8613812345678").status, "the address is spent")
+		s.signIn(t, owner, number)
+	}
+}
+
+func TestBrowsersWithTokensHaveALimitForEachAddressToo(t *testing.T) {
+	s := newSite(t)
+	browsers := map[string]*browser{}
+	for i := range 12 {
+		b, to := s.browser(fmt.Sprint("203.0.113.", i)), fmt.Sprintf("+86137%04d5678", i)
+		s.signIn(t, b, to)
+		b.post("/logout", "")
+		browsers[to] = b
+	}
+	s.codes = nil
+	for to, b := range browsers {
+		b.ip = home
+		b.send(to)
+	}
+	assert.Len(t, s.codes, 10)
+}
+
+func TestAFirstTryThatIsRefusedIsOnlyToldToWait(t *testing.T) {
+	s := newSite(t)
+	s.browser(elsewhere).send(number)
+	refused := s.browser(home).send(number)
+	assert.Contains(t, refused.text(), "Mobile number Try again in 60 s.")
+	assert.Equal(t, "60", refused.retryAfter)
+
+	for i := range 8 { // the last meets the cap of its range
+		refused = s.browser(fmt.Sprint("203.0.113.", i)).send(fmt.Sprintf("1371234%04d", i))
+	}
+	assert.Contains(t, refused.text(), "Mobile number Try again in 60 min.")
+}
+
+func TestARejectedResendIsNeverShownAsSent(t *testing.T) {
+	s := newSite(t)
+	b := s.browser(home)
+	page := b.send(number)
+	assert.Contains(t, page.text(), "A code lasts 5 minutes.")
+	s.failure = errRejected
+
+	s.Advance(time.Minute)
+	assert.Contains(t, b.send(number).text(), "could not be sent")
+	assert.Contains(t, b.get(page.url).text(), "Enter your code", "the first message has it")
+	assert.NotContains(t, b.get(page.url).html, `id="notice"`)
+
+	s.Advance(5*time.Minute - time.Second) // too late for the same digits
+	for range 2 {
+		assert.Contains(t, b.send(number).text(), "could not be sent")
+		assert.NotContains(t, b.get(page.url).text(), "We sent")
+		s.Advance(5 * time.Second)
+	}
+	s.failure = nil
+	assert.Contains(t, b.send(number).text(), "Use the newest message")
+	assert.Contains(t, b.verify(number, s.lastCode()).text(), "signed in as")
+}
+
+func TestTheFormSaysWhatIsWrongWithANumber(t *testing.T) {
+	b := newSite(t, func(cfg *config) { cfg.countries = []string{"CN", "US", "GB"} }).browser(home)
+	for typed, want := range map[string]string{
+		"+44 7911 123456":         "The number's country, Guernsey, is not accepted.",
+		"+870 773 111 632":        "The number belongs to no country, and is not accepted.",
+		"415 555 2671":            "and the country code. It was read as a number in China.",
+		"135 1234 567":            "a valid mobile. It was read as a number in China.",
+		"+86 135 1234 567":        "The number is too short to be a valid mobile.",
+		"call me":                 "The number has letters in it.",
+		strings.Repeat("1", 300):  "The number is too long.",
+		strings.Repeat("1", 5000): "The number is too long.",
+	} {
+		assert.Contains(t, b.send(typed).text(), want+" Send code")
+	}
+}

@@ -9,16 +9,19 @@ import (
 	"github.com/gomodule/redigo/redis"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/limiter/limiter"
+	"github.com/limiter/limiter/memory"
 )
 
 func TestWhiteSpaceAroundTheSecretIsIgnored(t *testing.T) {
 	for _, text := range []string{string(secret), string(secret) + "\n", " " + string(secret) + "\r\n"} {
-		got, err := readSecret(text)
+		got, err := readSecrets(text, "")
 		require.NoError(t, err)
-		assert.Equal(t, secret, got)
+		assert.Equal(t, oneSecret, got)
 	}
 	for _, text := range []string{"\n", string(secret[1:]) + "\n"} {
-		_, err := readSecret(text)
+		_, err := readSecrets(text, "")
 		assert.ErrorContains(t, err, "LOGIN_SECRET must have at least 32 bytes")
 	}
 }
@@ -31,7 +34,7 @@ func TestAReviewerSignsInWithNoMessageUntilTheLastDayEnds(t *testing.T) {
 		}
 	}
 	s := newSite(t, until(time.Minute))
-	for range 12 { // more than any limit on sends
+	for range 12 { // more than any other limit on sends
 		b := s.browser(home)
 		require.Equal(t, http.StatusOK, b.send(number).status)
 		require.Contains(t, b.verify(number, "246810").text(), "signed in as")
@@ -53,8 +56,58 @@ func TestABadFlagStopsTheStart(t *testing.T) {
 		{"CN", "13512345678,2027-01-31,246810", "-reviewer: it must be"},
 		{"CN", "1351234567,246810,2027-01-31", "-reviewer: phone: the number is too short"},
 	} {
-		_, err := newApp(new(redis.Pool), config{secret: secret, countries: strings.Split(c.countries, ","), reviewer: c.reviewer})
+		_, err := newApp(new(redis.Pool), config{secrets: oneSecret, countries: strings.Split(c.countries, ","), reviewer: c.reviewer})
 		require.ErrorContains(t, err, c.want)
 		assert.NotRegexp(t, "1351234|24681", err.Error())
 	}
+}
+
+func TestRotatingTheCodeSecretsKeepsLimitsCodesAndDeviceTokens(t *testing.T) {
+	s := newSite(t)
+	restart := func(b *browser, list string) {
+		var err error
+		s.config.secrets, err = readSecrets(string(secret), list)
+		require.NoError(t, err)
+		b.app, err = newApp(s.Pool(), s.config)
+		require.NoError(t, err)
+	}
+	b, newSecret := s.browser(home), strings.Repeat("n", 32)
+	b.send(number)
+	restart(b, newSecret+" ,\r\n"+string(secret)+",\n")
+	assert.Equal(t, http.StatusTooManyRequests, b.send(number).status)
+	assert.Contains(t, b.verify(number, s.lastCode()).text(), "signed in as")
+	b.post("/logout", "")
+
+	restart(b, newSecret)
+	assert.Equal(t, http.StatusOK, b.send(number).status, "the new device token has its own cooldown")
+	_, err := readSecrets(string(secret), newSecret+",short")
+	assert.ErrorContains(t, err, "secret 2 of LOGIN_CODE_SECRETS must have at least 32 bytes")
+}
+
+func TestOneAddressCannotAskForTheReviewersCodeWithoutEnd(t *testing.T) {
+	s := newSite(t, func(cfg *config) { cfg.reviewer = number + ",246810,2199-01-01" })
+	for range 20 {
+		require.Equal(t, http.StatusOK, s.browser(home).send(number).status)
+	}
+	keys := func() int {
+		conn := s.Pool().Get()
+		defer conn.Close()
+		n, err := redis.Int(conn.Do("DBSIZE"))
+		require.NoError(t, err)
+		return n
+	}
+	before := keys()
+	refused := s.browser(home).send(number)
+	assert.Contains(t, refused.text(), "Too many tries. Try again in 60 min.")
+	assert.Equal(t, before, keys())
+	assert.Equal(t, http.StatusOK, s.browser(elsewhere).send(number).status)
+}
+
+func TestACapAboveWhatSlidingCountsWorks(t *testing.T) {
+	l, err := limiter.New(memory.NewPool(), "caps", caps(func(string) float64 { return 50_000 }))
+	require.NoError(t, err)
+	res, err := l.Allow(t.Context(), "CN")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"sliding", "window"}, []string{res.Rules[0].Rule, res.Rules[1].Rule})
+	assert.Equal(t, capFor(50_000), res.Rules[1].Limit)
 }

@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/limiter/limiter"
@@ -24,6 +23,8 @@ func (a *app) home(v *visit) error {
 		number = v.session.Latest
 	}
 	switch {
+	case v.r.Form.Has("form") && v.session.User == "":
+		v.Phone = v.session.Latest
 	case v.session.find(number) >= 0:
 		return a.askForCode(v, number, http.StatusOK, "")
 	case v.session.User != "":
@@ -39,8 +40,11 @@ func (a *app) send(v *visit) error {
 	if first && v.session.User != "" {
 		return v.redirect("/")
 	}
+	if v.tooLong {
+		return v.show(numberPage, http.StatusBadRequest, "The number is too long.")
+	}
 	if err != nil {
-		return v.show(numberPage, http.StatusBadRequest, sentence(strings.TrimPrefix(err.Error(), "phone: ")))
+		return v.show(numberPage, http.StatusBadRequest, explainNumber(v.Phone, a.countries[0], err))
 	}
 	// Once the quota is charged the message goes out, even if the browser leaves.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(v.r.Context()), 15*time.Second)
@@ -53,6 +57,7 @@ func (a *app) send(v *visit) error {
 		return err
 	}
 	// Save before delivering: the person may press Stop, and ask again meanwhile.
+	earlier := v.session.sentTo(number)
 	v.session.record(code)
 	if err := a.sessions.save(ctx, v.session); err != nil {
 		return errors.Join(err, code.Refund(ctx))
@@ -62,7 +67,7 @@ func (a *app) send(v *visit) error {
 	}
 	switch {
 	case errors.Is(err, errRejected):
-		return a.undoSend(ctx, v, code, first)
+		return a.undoSend(ctx, v, code, earlier)
 	case err != nil: // the message may have gone, so there is no refund
 		slog.Error("delivery is in doubt", "err", err)
 		return a.askForCode(v, number, http.StatusBadGateway, "The message may be late. Enter the code if it arrives.")
@@ -84,25 +89,30 @@ func (a *app) refuseToSend(v *visit, number string) error {
 		return err
 	}
 	v.RetryIn = wait(status.RetryAfter)
+	if status.Rule != tries { // a cooldown or a cap, which a first try can meet
+		return v.show(numberPage, http.StatusTooManyRequests, "")
+	}
 	return v.show(numberPage, http.StatusTooManyRequests, "Too many tries.")
 }
 
-// undoSend refunds a message that the provider rejected.
-func (a *app) undoSend(ctx context.Context, v *visit, code limiter.Code, first bool) error {
+// undoSend refunds a message that the provider rejected, and takes it out of the
+// session. Before that message, the session had earlier for its number.
+func (a *app) undoSend(ctx context.Context, v *visit, code limiter.Code, earlier sentCode) error {
 	if err := code.Refund(ctx); err != nil {
-		return err
-	}
-	if !first { // an earlier message may still arrive
-		return a.askForCode(v, code.To, http.StatusBadGateway, "The message could not be sent. Try again.")
+		slog.Error("a rejected message stays charged", "err", err)
 	}
 	// Load it again, since another tab may have changed it during the delivery.
 	current, err := a.sessions.load(ctx, v.session.token)
 	if err != nil {
 		return err
 	}
-	current.forget(code.To)
+	current.unrecord(code, earlier)
 	if err := a.sessions.save(ctx, current); err != nil {
 		return err
+	}
+	v.session = current
+	if current.find(code.To) >= 0 {
+		return a.askForCode(v, code.To, http.StatusBadGateway, "The message could not be sent. Try again.")
 	}
 	return v.show(numberPage, http.StatusBadGateway, "The message could not be sent. Check the number and try again.")
 }
@@ -184,8 +194,8 @@ func (a *app) askForCode(v *visit, number string, httpStatus int, problem string
 	}
 	v.Phone = number
 	v.URL = v.codeURL(number)
-	v.Sent = v.session.Sent[v.session.find(number)]
+	v.Sent = v.session.sentTo(number)
 	v.ResendIn = wait(status.RetryAfter)
-	v.Expired = status.ExpiresIn == 0
+	v.Expired = status.ExpiresIn == 0 || v.Sent.Undelivered
 	return v.show(codePage, httpStatus, problem)
 }

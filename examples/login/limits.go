@@ -8,11 +8,25 @@ import (
 	"github.com/limiter/limiter"
 )
 
+// codeLife is how long a code is good for after each message.
+const codeLife = 5 * time.Minute
+
 // limits holds the codes, and every limit on sending and guessing them.
 type limits struct {
-	codes                  *limiter.Codes
-	sendsByIP, guessesByIP *limiter.Limiter
-	trusted, untrusted     capSet
+	codes *limiter.Codes
+	// Browsers with the number's device token have limits of their own, so that a
+	// stranger cannot lock them out, even from the same IP address.
+	trusted, untrusted sendLimits
+	guessesByIP        *limiter.Limiter // only for browsers with no token
+
+	reviewer     string           // the number with a fixed code, or empty
+	reviewerByIP *limiter.Limiter // Issue skips the other limits for that number
+}
+
+// sendLimits limits the messages to one kind of browser, beside those of each number.
+type sendLimits struct {
+	caps capSet
+	byIP *limiter.Limiter
 }
 
 // A caller is a browser that wants to sign in with one number.
@@ -22,60 +36,123 @@ type caller struct {
 	deviceToken string // empty or bad for a browser that has not signed in with this number
 }
 
-func newLimits(pool limiter.Pool, secret []byte, codeOpts ...limiter.Option) (*limits, error) {
-	hashed := limiter.WithHashedSubjects(secret) // Redis holds no number, range or IP address
-	var l limits
-	var errs [5]error
+// secrets are the same on every instance.
+type secrets struct {
+	subjects []byte   // hashes the subjects; changing it starts every limit from zero
+	codes    [][]byte // make codes and device tokens; they can be rotated
+}
+
+// A reviewer signs in with a fixed code. The zero value is none.
+type reviewer struct {
+	number, digits string
+	until          time.Time
+}
+
+// tries names the limits that count the tries of one number or IP address.
+const tries = "tries"
+
+func newLimits(pool limiter.Pool, secrets secrets, reviewer reviewer) (*limits, error) {
+	hashed := limiter.WithHashedSubjects(secrets.subjects) // Redis holds no number, range or IP address
+	codeOpts := []limiter.Option{hashed}
+	if reviewer.number != "" {
+		codeOpts = append(codeOpts, limiter.WithFixedCodes(map[string]string{reviewer.number: reviewer.digits}, reviewer.until))
+	}
+	hourly := func(n int) limiter.Limit { return limiter.Sliding(n, time.Hour).Named(tries) }
+	daily := func(n int) limiter.Limit { return limiter.Sliding(n, 24*time.Hour).Named(tries) }
+
+	l := limits{reviewer: reviewer.number}
+	var errs [7]error
 	l.codes, errs[0] = limiter.NewCodes(pool, "login", limiter.CodesConfig{
-		Secrets: [][]byte{secret},
+		Secrets: secrets.codes,
+		TTL:     codeLife,
 		// A number has these sends twice: for browsers with its device token, and
 		// for all others. Together they fit a provider's cap of 10 a day.
-		Sends: limiter.Policy{limiter.Cooldown(time.Minute), limiter.Sliding(2, time.Hour), limiter.Sliding(5, 24*time.Hour)},
-	}, append(codeOpts, hashed)...)
-	l.sendsByIP, errs[1] = limiter.New(pool, "login-sends", limiter.Policy{limiter.Sliding(10, time.Hour), limiter.Sliding(30, 24*time.Hour)}, hashed)
-	l.guessesByIP, errs[2] = limiter.New(pool, "login-guesses", limiter.Policy{limiter.Sliding(15, time.Hour)}, hashed)
-	l.trusted, errs[3] = newCapSet(pool, "login-trusted", trustedShare, hashed)
-	l.untrusted, errs[4] = newCapSet(pool, "login-untrusted", 1-trustedShare, hashed)
+		Sends:   limiter.Policy{limiter.Cooldown(time.Minute), hourly(2), daily(5)},
+		Guesses: limiter.Policy{daily(20)},
+	}, codeOpts...)
+	l.untrusted.byIP, errs[1] = limiter.New(pool, "login-sends", limiter.Policy{hourly(10), daily(30)}, hashed)
+	l.trusted.byIP, errs[2] = limiter.New(pool, "login-trusted-sends", limiter.Policy{hourly(10), daily(30)}, hashed)
+	l.guessesByIP, errs[3] = limiter.New(pool, "login-guesses", limiter.Policy{hourly(15)}, hashed)
+	l.reviewerByIP, errs[4] = limiter.New(pool, "login-reviewer", limiter.Policy{hourly(20), daily(100)}, hashed)
+	l.trusted.caps, errs[5] = newCapSet(pool, "login-trusted", trustedShare, hashed)
+	l.untrusted.caps, errs[6] = newCapSet(pool, "login-untrusted", 1-trustedShare, hashed)
 	return &l, errors.Join(errs[:]...)
+}
+
+// A callerLimits is the limits that apply to one caller.
+type callerLimits struct {
+	codes          *limiter.Codes
+	sends, guesses []limiter.Request
+}
+
+func (l *limits) of(ctx context.Context, c caller) (callerLimits, error) {
+	codes := l.codes.Device(c.deviceToken)
+	status, err := codes.Peek(ctx, c.target)
+	if status.Trusted {
+		return callerLimits{codes: codes, sends: l.trusted.requests(c)}, err
+	}
+	return callerLimits{codes: codes, sends: l.untrusted.requests(c), guesses: []limiter.Request{l.guessesByIP.For(c.ip)}}, err
+}
+
+func (s sendLimits) requests(c caller) []limiter.Request {
+	return append(s.caps.requests(c.target.To), s.byIP.For(c.ip))
 }
 
 // issue returns a code to deliver, or a *limiter.RefusedError.
 func (l *limits) issue(ctx context.Context, c caller) (limiter.Code, error) {
-	codes := l.codes.Device(c.deviceToken)
-	// An IP address with no guesses left could not use the code, so send it none.
-	status, err := codes.Peek(ctx, c.target, l.guessesByIP.For(c.ip))
+	own, err := l.of(ctx, c)
 	if err != nil {
 		return limiter.Code{}, err
 	}
-	if !status.Allowed {
-		return limiter.Code{}, &limiter.RefusedError{Result: status.Result}
+	// An IP address with no guesses left could not use the code, so send it none.
+	if len(own.guesses) > 0 {
+		if err := asRefusal(limiter.PeekAll(ctx, own.guesses...)); err != nil {
+			return limiter.Code{}, err
+		}
 	}
-	return codes.Issue(ctx, c.target, l.sendRequests(c, status.Trusted)...)
+	if c.target.To == l.reviewer {
+		if err := asRefusal(l.reviewerByIP.Allow(ctx, c.ip)); err != nil {
+			return limiter.Code{}, err
+		}
+	}
+	return own.codes.Issue(ctx, c.target, own.sends...)
+}
+
+// asRefusal returns the error of a decision or, if it refuses, a *limiter.RefusedError.
+func asRefusal(res limiter.Result, err error) error {
+	if err == nil && !res.Allowed {
+		return &limiter.RefusedError{Result: res}
+	}
+	return err
 }
 
 // status says whether the caller has a live code, and how long until issue
 // would pass every limit.
 func (l *limits) status(ctx context.Context, c caller) (limiter.CodeStatus, error) {
-	codes := l.codes.Device(c.deviceToken)
-	status, err := codes.Peek(ctx, c.target)
+	own, err := l.of(ctx, c)
 	if err != nil {
+		return limiter.CodeStatus{}, err
+	}
+	status, err := own.codes.Peek(ctx, c.target, append(own.sends, own.guesses...)...)
+	if err != nil || c.target.To != l.reviewer {
 		return status, err
 	}
-	return codes.Peek(ctx, c.target, append(l.sendRequests(c, status.Trusted), l.guessesByIP.For(c.ip))...)
+	// Like Issue, Peek has skipped the extra requests.
+	byIP, err := limiter.PeekAll(ctx, append(own.guesses, l.reviewerByIP.For(c.ip))...)
+	if byIP.RetryAfter > status.RetryAfter {
+		status.Result = byIP
+	}
+	return status, err
 }
 
 // verify returns a new device token if the code is right.
 func (l *limits) verify(ctx context.Context, c caller, typed string) (deviceToken string, err error) {
-	if err := l.codes.Device(c.deviceToken).Verify(ctx, c.target, typed, l.guessesByIP.For(c.ip)); err != nil {
+	own, err := l.of(ctx, c)
+	if err != nil {
+		return "", err
+	}
+	if err := own.codes.Verify(ctx, c.target, typed, own.guesses...); err != nil {
 		return "", err
 	}
 	return l.codes.Remember(c.target.To)
-}
-
-func (l *limits) sendRequests(c caller, trusted bool) []limiter.Request {
-	set := l.untrusted
-	if trusted {
-		set = l.trusted
-	}
-	return append(set.requests(c.target.To), l.sendsByIP.For(c.ip))
 }

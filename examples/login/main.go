@@ -11,8 +11,11 @@
 //   - Put your own traffic in pumping.go.
 //   - Serve it behind HTTPS, and name that proxy with -proxy.
 //   - Give every instance the same $LOGIN_SECRET, such as the output of
-//     "openssl rand -base64 32". Changing it ends the live codes and device
-//     tokens, and starts every limit from zero.
+//     "openssl rand -base64 32". Never change it: that would start every limit
+//     from zero.
+//   - To rotate the secret of codes and device tokens, list the secrets in
+//     $LOGIN_CODE_SECRETS, with commas between, as docs/codes.md says. Without
+//     that list, the one secret is $LOGIN_SECRET.
 package main
 
 import (
@@ -52,7 +55,7 @@ func main() {
 }
 
 func run(addr string, cfg config) (err error) {
-	if cfg.secret, err = readSecret(os.Getenv("LOGIN_SECRET")); err != nil {
+	if cfg.secrets, err = readSecrets(os.Getenv("LOGIN_SECRET"), os.Getenv("LOGIN_CODE_SECRETS")); err != nil {
 		return err
 	}
 	pool, stop, err := embedded.Connect(os.Getenv("REDIS_URL"))
@@ -77,22 +80,44 @@ func run(addr string, cfg config) (err error) {
 	if err := doctor.Check(context.Background(), pool); err != nil {
 		slog.Warn("Redis needs attention", "err", err)
 	}
+	slog.Info("the stand-in provider prints each message here, and rejects numbers that end in " + rejectedEnding)
 	fmt.Printf("Open http://%s\n", listener.Addr())
 	server := &http.Server{Handler: handler, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second}
 	return server.Serve(listener)
 }
 
+// readSecrets reads LOGIN_SECRET, and the list in LOGIN_CODE_SECRETS, which may be empty.
+func readSecrets(secret, list string) (s secrets, err error) {
+	if secret == "" {
+		slog.Warn("no LOGIN_SECRET: using a random one, so codes and limits hold only in this process")
+		secret = rand.Text() + rand.Text()
+	}
+	if s.subjects, err = readSecret("LOGIN_SECRET", secret); err != nil {
+		return secrets{}, err
+	}
+	for _, text := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == '\n' }) {
+		if strings.TrimSpace(text) == "" {
+			continue
+		}
+		entry, err := readSecret(fmt.Sprintf("secret %d of LOGIN_CODE_SECRETS", len(s.codes)+1), text)
+		if err != nil {
+			return secrets{}, err
+		}
+		s.codes = append(s.codes, entry)
+	}
+	if len(s.codes) == 0 {
+		s.codes = [][]byte{s.subjects}
+	}
+	return s, nil
+}
+
 // readSecret ignores surrounding white space. A secret that is read from a file
 // often ends in a newline on one host and not on another, and those hosts would
 // then share neither codes nor limits.
-func readSecret(text string) ([]byte, error) {
-	if text == "" {
-		slog.Warn("no LOGIN_SECRET: using a random one, so codes, device tokens and limits hold only in this process")
-		text = rand.Text() + rand.Text()
-	}
+func readSecret(name, text string) ([]byte, error) {
 	text = strings.TrimSpace(text)
 	if len(text) < 32 {
-		return nil, fmt.Errorf("LOGIN_SECRET must have at least 32 bytes, not %d", len(text))
+		return nil, fmt.Errorf("%s must have at least 32 bytes, not %d", name, len(text))
 	}
 	return []byte(text), nil
 }
@@ -100,9 +125,11 @@ func readSecret(text string) ([]byte, error) {
 // errRejected is a provider's answer that a message was not sent, and never will be.
 var errRejected = errors.New("the provider rejected the message")
 
+const rejectedEnding = "0000"
+
 // printMessage stands in for an SMS provider. A real one must not log the text.
 func printMessage(_ context.Context, to, text string) error {
-	if strings.HasSuffix(to, "0000") {
+	if strings.HasSuffix(to, rejectedEnding) {
 		return errRejected
 	}
 	fmt.Printf("SMS to %s: %s\n", to, text)

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
 )
 
@@ -35,18 +34,22 @@ type visit struct {
 	r       *http.Request
 	ip      string
 	session session
+	tooLong bool // the form was too large to read
 
 	Countries []string
 	Phone     string // as typed on the number page, and in E.164 form on the others
-	URL       string // what a reload fetches; "/" if empty
+	URL       string // what a reload or the Back button fetches; "/" if empty
 	Problem   string
-	RetryIn   wait // until the problem is over
+	RetryIn   wait // until the problem is over; it can be the whole message
 
 	// For the code page.
 	Sent     sentCode
 	Expired  bool
 	ResendIn wait
 }
+
+// CodeMinutes returns how long a code lasts.
+func (v *visit) CodeMinutes() int { return int(codeLife.Minutes()) }
 
 // TooEarly reports whether the problem lasts as long as the resend button's wait.
 func (v *visit) TooEarly() bool { return v.Problem == tooEarly }
@@ -64,6 +67,9 @@ func (v *visit) show(page string, status int, problem string) error {
 	}
 	v.w.WriteHeader(status)
 	v.Problem = problem
+	if page == numberPage {
+		v.URL = formURL
+	}
 	if err := pages.ExecuteTemplate(v.w, page, v); err != nil {
 		slog.Error("the page was cut short", "err", err)
 	}
@@ -76,12 +82,12 @@ func (v *visit) redirect(url string) error {
 	return nil
 }
 
+// formURL always shows the number form, where "/" shows the step that the browser has reached.
+const formURL = "/?form"
+
 // codeURL returns the URL of a number's code page. It holds an index, since
 // URLs end up in logs.
 func (v *visit) codeURL(number string) string { return "/?n=" + strconv.Itoa(v.session.find(number)) }
-
-// sentence gives an error's text a capital letter and a full stop.
-func sentence(text string) string { return strings.ToUpper(text[:1]) + text[1:] + "." }
 
 // A wait is shown rounded up, so that trying again at that time succeeds.
 // page.js counts it down in the same words.

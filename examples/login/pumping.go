@@ -39,14 +39,21 @@ func capFor(mean float64) int {
 	return int(1.25*mean + 3*math.Sqrt(mean) + 2)
 }
 
+// largestSliding is the most that limiter.Sliding counts. A larger cap is a fixed window.
+const largestSliding = 10_000
+
 // caps returns limits by hour and by day, given each subject's mean messages a day.
 func caps(perDay func(subject string) float64) limiter.Policy {
-	sliding := func(span time.Duration, partOfDay float64) limiter.RuleFunc {
+	capped := func(span time.Duration, partOfDay float64) limiter.RuleFunc {
 		return func(_ context.Context, subject string, _ time.Time) (limiter.Limit, error) {
-			return limiter.Sliding(capFor(perDay(subject)*partOfDay), span), nil
+			n := capFor(perDay(subject) * partOfDay)
+			if n > largestSliding {
+				return limiter.Window(n, span), nil
+			}
+			return limiter.Sliding(n, span), nil
 		}
 	}
-	return limiter.Policy{sliding(time.Hour, peakHourRatio/24), sliding(24*time.Hour, 1)}
+	return limiter.Policy{capped(time.Hour, peakHourRatio/24), capped(24*time.Hour, 1)}
 }
 
 // A capSet limits the messages of one kind of browser: with a device token, or without.

@@ -37,13 +37,23 @@ type session struct {
 // A sentCode describes the messages to one number.
 type sentCode struct {
 	Phone    string // empty once the code is used
-	Resent   bool   // there was more than one message
+	Resent   bool   // the latest message was not the first
 	Replaced bool   // an earlier message had another code
+	// Undelivered says that no message has the live code: the provider rejected it.
+	Undelivered bool
 }
 
 // find returns the index of a number in Sent, or -1.
 func (s session) find(number string) int {
 	return slices.IndexFunc(s.Sent, func(sent sentCode) bool { return number != "" && sent.Phone == number })
+}
+
+// sentTo returns what was sent to a number, which may be nothing.
+func (s session) sentTo(number string) sentCode {
+	if i := s.find(number); i >= 0 {
+		return s.Sent[i]
+	}
+	return sentCode{}
 }
 
 // record notes a code that is about to be delivered.
@@ -54,6 +64,17 @@ func (s *session) record(code limiter.Code) {
 	} else {
 		s.Sent = append(s.Sent, sentCode{Phone: code.To})
 	}
+}
+
+// unrecord undoes record, for a message that was rejected. Before it, the session had earlier.
+func (s *session) unrecord(code limiter.Code, earlier sentCode) {
+	i := s.find(code.To)
+	if i < 0 || earlier.Phone == "" {
+		s.forget(code.To)
+		return
+	}
+	s.Sent[i].Resent = false
+	s.Sent[i].Undelivered = earlier.Undelivered || !code.Resent
 }
 
 // forget stops asking for the code of a number.

@@ -78,7 +78,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	s := &simulation{t: t, random: rand.New(rand.NewPCG(seed, 0)), now: midnight, taken: map[int]int{}}
 	s.pool = memory.NewPool(memory.WithClock(func() time.Time { return s.now }))
 	var err error
-	s.limits, err = newLimits(s.pool, secret)
+	s.limits, err = newLimits(s.pool, oneSecret, reviewer{})
 	require.NoError(t, err)
 	s.issue = func(c caller) (limiter.Code, error) { return s.limits.issue(t.Context(), c) }
 	return s
@@ -217,7 +217,7 @@ func TestPumpingDefeatsABudgetAlone(t *testing.T) {
 		budget, err := limiter.New(s.pool, "budget", limiter.Policy{limiter.Daily(dailyBudget, time.UTC)})
 		require.NoError(t, err)
 		s.issue = func(c caller) (limiter.Code, error) {
-			return s.limits.codes.Issue(t.Context(), c.target, s.limits.sendsByIP.For(c.ip), budget.For("all"))
+			return s.limits.codes.Issue(t.Context(), c.target, s.limits.untrusted.byIP.For(c.ip), budget.For("all"))
 		}
 	})
 	assert.Greater(t, slices.Min(sent), 40.0)

@@ -20,8 +20,9 @@ import (
 const day = 24 * time.Hour
 
 var (
-	secret   = []byte(strings.Repeat("s", 32))
-	midnight = time.Date(2026, 1, 15, 0, 0, 0, 0, time.UTC)
+	secret    = []byte(strings.Repeat("s", 32))
+	oneSecret = secrets{subjects: secret, codes: [][]byte{secret}}
+	midnight  = time.Date(2026, 1, 15, 0, 0, 0, 0, time.UTC)
 )
 
 // A site is two instances on one Redis, and a provider that keeps its messages.
@@ -30,6 +31,7 @@ type site struct {
 	first, second http.Handler
 	codes         []string
 	failure       error
+	config        config
 }
 
 func newSite(t *testing.T, changes ...func(*config)) *site {
@@ -37,7 +39,7 @@ func newSite(t *testing.T, changes ...func(*config)) *site {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = server.Close() })
 	s := &site{Server: server}
-	cfg := config{secret: secret, countries: []string{"CN"}, https: true}
+	cfg := config{secrets: oneSecret, countries: []string{"CN"}, https: true}
 	cfg.deliver = func(_ context.Context, _, text string) error {
 		s.codes = append(s.codes, regexp.MustCompile(`\d{6}`).FindString(text))
 		return s.failure
@@ -45,6 +47,7 @@ func newSite(t *testing.T, changes ...func(*config)) *site {
 	for _, change := range changes {
 		change(&cfg)
 	}
+	s.config = cfg
 	s.first, err = newApp(server.Pool(), cfg)
 	require.NoError(t, err)
 	s.second, err = newApp(server.Pool(), cfg)

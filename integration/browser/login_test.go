@@ -3,6 +3,7 @@ package browser
 import (
 	"net/http"
 	"regexp"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -123,4 +124,36 @@ func TestRecoveringFromMistakesOnThePage(t *testing.T) {
 	server.Kill()
 	assert.Contains(t, tab.visit("redis-down", chromedp.Reload()), "Something went wrong")
 	assert.Contains(t, tab.visit("out-while-down", chromedp.Click("#logout")), "Mobile number")
+}
+
+func TestThePageExplainsNumbersWaitsAndGoingBack(t *testing.T) {
+	site, _, _ := startLoginOnRedis(t)
+	tab := startBrowser(t)
+	tab.visit("start", chromedp.Navigate(site.from("203.0.113.7", nil)))
+	send := func(tab browserTab, name, number string) string {
+		tab.eval("phone.value = '" + number + "'")
+		return tab.visit(name, chromedp.Click("#send"))
+	}
+	assert.Contains(t, send(tab, "guernsey", "+44 7911 123456"), "Guernsey")
+	assert.Contains(t, send(tab, "no-country-code", "415 555 2671"), "read as a number in China")
+	assert.Contains(t, send(tab, "too-long", strings.Repeat("1", 5000)), "too long")
+
+	assert.Contains(t, send(tab, "lasts", "135 1234 5678"), "A code lasts 5 minutes")
+	code := site.nextCode()
+	assert.Contains(t, tab.goBack("browser-back"), "Mobile number")
+	assert.Regexp(t, `135 ?1234 ?5678$`, tab.eval("phone.value"))
+
+	other := startBrowser(t)
+	other.visit("other-start", chromedp.Navigate(site.from("198.51.100.9", nil)))
+	wait := send(other, "cooldown", "135 1234 5678")
+	assert.Regexp(t, `Try again in \d+ s`, wait)
+	assert.NotContains(t, wait, "Too many")
+
+	// The code is still good, and Back works from the first form too.
+	tab.visit("same-number", chromedp.Click("#send"))
+	assert.Contains(t, tab.press("in", code+kb.Enter), "signed in as")
+	other.visit("other-again", chromedp.Navigate(site.from("198.51.100.9", nil)))
+	send(other, "other-sent", "136 1234 5678")
+	assert.Contains(t, other.goBack("other-back"), "Mobile number")
+	assert.Regexp(t, `136 ?1234 ?5678$`, other.eval("phone.value"))
 }

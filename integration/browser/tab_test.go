@@ -77,3 +77,16 @@ func (b browserTab) press(name, keys string) string {
 	harness.Eventually(b.t, "the page focuses an element", func() bool { return b.eval("document.activeElement.id") != "" })
 	return b.visit(name, chromedp.KeyEvent(keys))
 }
+
+// goBack presses the browser's Back button, and returns the text of the page. That may
+// come from the browser's cache, with no response to wait for.
+func (b browserTab) goBack(name string) string {
+	b.t.Helper()
+	left := b.eval("location.href")
+	b.eval("history.back()")
+	harness.Eventually(b.t, name, func() bool {
+		at, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("document.readyState == 'complete' ? location.href : ''"))
+		return err == nil && at != "" && at != left
+	})
+	return b.eval("document.body.innerText")
+}

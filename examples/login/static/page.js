@@ -1,6 +1,7 @@
 // The page works without this script, and the server enforces every wait.
 
-// After an error, reloading must not post the form again.
+// After an error, reloading must not post the form again. And the Back button
+// must return to this step, not to the one that the browser has reached by then.
 history.replaceState(null, '', document.body.dataset.url);
 
 // To correct a digit, start from the end of the number.
