@@ -5,9 +5,12 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/limiter/limiter"
 )
@@ -17,16 +20,23 @@ import (
 type call struct {
 	*tenant
 	reserved, used int
+	unsettled      *sync.WaitGroup // the gateway's
 }
 
 var (
 	errUnknownKey = errors.New("X-API-Key is missing or unknown")
 	errMaxTokens  = errors.New("Max-Tokens must be a whole number, 1 or more")
+	errAbovePlan  = errors.New("Max-Tokens is more than the plan's limit on tokens")
 )
+
+// tenantOf returns nil for an unknown key.
+func (g *gateway) tenantOf(header func(name string) string) *tenant {
+	return g.byKey[sha256.Sum256([]byte(header("X-API-Key")))]
+}
 
 // newCall reads the headers of an HTTP request, or the metadata of an RPC.
 func (g *gateway) newCall(header func(name string) string) (*call, error) {
-	t := g.byKey[sha256.Sum256([]byte(header("X-API-Key")))]
+	t := g.tenantOf(header)
 	if t == nil {
 		return nil, errUnknownKey
 	}
@@ -34,7 +44,7 @@ func (g *gateway) newCall(header func(name string) string) (*call, error) {
 	if err != nil || maxTokens < 1 {
 		return nil, errMaxTokens
 	}
-	return &call{tenant: t, reserved: maxTokens}, nil
+	return &call{tenant: t, reserved: maxTokens, unsettled: &g.unsettled}, nil
 }
 
 // limits returns what the call must pass, all or nothing. The X-RateLimit
@@ -48,11 +58,42 @@ func (c *call) limits() []limiter.Request {
 	}
 }
 
-// settle replaces the reservation with the tokens that were used.
+// refusalText names the limit that refused a call. It has none of its figures, since those of the global limit are private.
+func refusalText(res limiter.Result) string {
+	return fmt.Sprintf("Too Many Requests: refused by the %s limit (%s)", res.Limiter, res.Rule)
+}
+
+// run does the work of an admitted call, and then settles it.
+func (c *call) run(ctx context.Context, res limiter.Result, work func()) {
+	c.unsettled.Add(1)
+	defer c.unsettled.Done()
+	defer c.settle(ctx, res)
+	work()
+}
+
+// A settlement that meets an outage is tried again for ten seconds.
+const (
+	settleRepeats = 20
+	settlePause   = 500 * time.Millisecond
+)
+
+// settle replaces the reservation with the tokens that were used. If that fails,
+// it is repeated in the background, so that the client need not wait.
 func (c *call) settle(ctx context.Context, res limiter.Result) {
-	if err := res.Settle(ctx, c.tokens.For(c.name).Cost(c.used)); err != nil {
-		slog.ErrorContext(ctx, "tokens were not settled", "tenant", c.name, "reserved", c.reserved, "used", c.used, "error", err)
+	actual := c.tokens.For(c.name).Cost(c.used)
+	err := res.Settle(ctx, actual)
+	if err == nil {
+		return
 	}
+	c.unsettled.Go(func() {
+		for repeats := 0; errors.Is(err, limiter.ErrUnavailable) && repeats < settleRepeats; repeats++ {
+			time.Sleep(settlePause)
+			err = res.Settle(ctx, actual)
+		}
+		if err != nil {
+			slog.ErrorContext(ctx, "tokens were not settled", "tenant", c.name, "reserved", c.reserved, "used", c.used, "error", err)
+		}
+	})
 }
 
 // complete stands in for a language model. It repeats the prompt in capitals,

@@ -64,6 +64,10 @@ func (c client) post(maxTokens int, prompt string) response {
 	})
 }
 
+func (c client) usage() response {
+	return c.do(http.MethodGet, "/v1/usage", nil, func(r *http.Request) { r.Header.Set("X-API-Key", c.key) })
+}
+
 func (c client) admin(password, method, path string) int {
 	return c.do(method, "/admin/blocks/"+path, nil, func(r *http.Request) { r.SetBasicAuth("admin", password) }).status
 }

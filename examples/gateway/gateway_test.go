@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -9,9 +10,13 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/gin-gonic/gin"
+	redigo "github.com/gomodule/redigo/redis"
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -26,6 +31,7 @@ import (
 	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/embedded"
 	"github.com/limiter/limiter/goredis"
+	"github.com/limiter/limiter/httplimit"
 	"github.com/limiter/limiter/memory"
 )
 
@@ -54,6 +60,7 @@ type fixture struct {
 	gateway *gateway
 	redis   *embedded.Server
 	metrics *metric.ManualReader
+	grpc    *grpc.Server
 }
 
 func connect(t *testing.T, url string, plans []byte) (*gateway, *metric.ManualReader) {
@@ -81,7 +88,7 @@ func start(t *testing.T, plans []byte, opts ...grpc.DialOption) *fixture {
 	require.NoError(t, err)
 	go func() { _ = rpc.Serve(listener) }()
 	t.Cleanup(rpc.GracefulStop)
-	return &fixture{dial(t, web.Listener.Addr().String(), listener.Addr().String(), opts...), g, server, metrics}
+	return &fixture{dial(t, web.Listener.Addr().String(), listener.Addr().String(), opts...), g, server, metrics, rpc}
 }
 
 // tokensCharged returns what ada has used or reserved.
@@ -120,7 +127,7 @@ func TestHTTPAndGRPCShareATenantsRequests(t *testing.T) {
 
 	f.redis.Advance(15 * time.Second)
 	refused := f.post(10, "five")
-	assert.Equal(t, []any{429, "Too Many Requests\n", "45"}, []any{refused.status, refused.body, refused.header.Get("Retry-After")})
+	assert.Equal(t, []any{429, "Too Many Requests: refused by the requests limit (window)\n", "45"}, []any{refused.status, refused.body, refused.header.Get("Retry-After")})
 	_, err = f.unary(10, "five")
 	assert.Equal(t, 45*time.Second, retryDelay(t, err))
 	_, err = f.chat(10, "five")
@@ -131,7 +138,8 @@ func TestHTTPAndGRPCShareATenantsRequests(t *testing.T) {
 	counts := f.counts("tokens")
 	assert.EqualValues(t, 4, counts["allow ok false"])
 	assert.EqualValues(t, 4, counts["settle ok false"])
-	assert.EqualValues(t, 3, counts["allow refused_by_requests false"])
+	assert.EqualValues(t, 3, counts["allow skipped false"])
+	assert.EqualValues(t, 3, f.counts("requests")["allow refused_by_requests false"])
 }
 
 func TestTokensAreReservedAndThenSettled(t *testing.T) {
@@ -224,17 +232,131 @@ func TestABadCallIsRejectedAndNotCharged(t *testing.T) {
 	assert.Equal(t, "99", f.post(10, "one").header.Get("X-RateLimit-Remaining"))
 }
 
-func TestEachGatewayEnforcesItsShareWhileRedisIsDown(t *testing.T) {
-	f := start(t, plansWith("100/minute", "4/hour"))
+func TestEveryCallFailsClosedWhileRedisIsDown(t *testing.T) {
+	f := start(t, plansWith())
 	require.NoError(t, f.redis.Close())
-	for _, want := range []int{200, 200, 429} {
-		assert.Equal(t, want, f.post(400, "one").status) // the share of tokens is 500, so each was settled
-	}
+	assert.Equal(t, 503, f.post(10, "one").status)
+	_, err := f.unary(10, "one")
+	assert.Equal(t, codes.Unavailable, status.Code(err))
+	assert.Equal(t, 503, f.usage().status)
 	assert.Equal(t, 503, f.admin("secret", http.MethodPut, "ada?for=10m"))
-	counts := f.counts("requests")
-	assert.EqualValues(t, 2, counts["allow ok true"])
-	assert.EqualValues(t, 1, counts["allow refused_by_requests true"])
-	assert.EqualValues(t, 1, counts["block error false"])
+	assert.Equal(t, map[string]uint64{"allow error false": 2, "usage error false": 1, "block error false": 1}, f.counts("requests"))
+}
+
+func TestARefusalForTokensNamesTheLimitAndHasItsHeaders(t *testing.T) {
+	f := start(t, plansWith("1000/24h", "5000/minute and 1000/24h"))
+	admitted := f.post(900, strings.Repeat("word ", 900))
+	assert.Equal(t, "100", admitted.header.Get("X-RateLimit-Remaining-Tokens"))
+
+	refused := f.post(101, "one")
+	assert.Equal(t, "Too Many Requests: refused by the tokens limit (window)\n", refused.body)
+	assert.Equal(t, "99", refused.header.Get("X-RateLimit-Remaining"))
+	assert.Equal(t, "1000", refused.header.Get("X-RateLimit-Limit-Tokens"))
+	assert.Equal(t, "100", refused.header.Get("X-RateLimit-Remaining-Tokens"))
+	assert.NotEmpty(t, refused.header.Get("X-RateLimit-Reset-Tokens"))
+	_, err := f.unary(101, "one")
+	assert.ErrorContains(t, err, "tokens limit")
+	assert.Contains(t, f.post(1001, "one").body, "limit on tokens")
+}
+
+func TestATenantSeesItsOwnUsage(t *testing.T) {
+	f := start(t, plansWith())
+	require.NoError(t, f.gateway.byName["ada"].tokens.Charge(t.Context(), "ada", 1460))
+	var page struct {
+		Tenant string
+		Limits []ruleUsage
+	}
+	require.NoError(t, json.Unmarshal([]byte(f.usage().body), &page))
+	require.Len(t, page.Limits, 3)
+	tokens := page.Limits[1]
+	assert.Equal(t, ruleUsage{Name: "tokens", Rule: "window", Limit: 1000, Used: 1460, ResetsAt: tokens.ResetsAt}, tokens)
+	assert.WithinDuration(t, time.Now().Add(24*time.Hour), tokens.ResetsAt, time.Minute)
+	assert.Zero(t, page.Limits[0].Used, "the page is not charged")
+	assert.NotContains(t, f.as("bob-key").usage().body, "1460")
+}
+
+func TestAnUnknownKeyIsAskedForAnother(t *testing.T) {
+	stranger := start(t, plansWith()).as("eve-key")
+	for _, reply := range []response{stranger.post(10, "one"), stranger.usage()} {
+		assert.Equal(t, 401, reply.status)
+		assert.Contains(t, reply.header.Get("WWW-Authenticate"), "X-API-Key")
+	}
+}
+
+func TestGinAbortsOnlyARequestThatIsRefused(t *testing.T) {
+	l, err := limiter.New(memory.NewPool(), "test", limiter.Policy{limiter.Window(1, time.Hour)})
+	require.NoError(t, err)
+	var aborted []bool
+	served := 0
+	router := gin.New()
+	router.GET("/", func(c *gin.Context) {
+		c.Next()
+		aborted = append(aborted, c.IsAborted())
+	}, ginMiddleware(httplimit.Middleware(l, httplimit.ByIP())), func(*gin.Context) { served++ })
+	for range 2 {
+		router.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil))
+	}
+	assert.Equal(t, []bool{false, true}, aborted)
+	assert.Equal(t, 1, served)
+}
+
+// A flakyPool refuses connections while it is down.
+type flakyPool struct {
+	limiter.Pool
+	down atomic.Bool
+}
+
+func (p *flakyPool) GetContext(ctx context.Context) (redigo.Conn, error) {
+	if p.down.Load() {
+		return nil, syscall.ECONNREFUSED
+	}
+	return p.Pool.GetContext(ctx)
+}
+
+func TestASettlementOutlastsAShortOutage(t *testing.T) {
+	server, err := embedded.StartAt(time.Now())
+	require.NoError(t, err)
+	defer server.Close()
+	synctest.Test(t, func(t *testing.T) {
+		connections := &redigo.Pool{Dial: func() (redigo.Conn, error) {
+			return redigo.DialURL(server.URL(), redigo.DialNetDial(dialWithNoDeadline))
+		}}
+		pool := &flakyPool{Pool: connections}
+		g, err := newGateway(plansWith(), pool, limiter.WithObserver(func(context.Context, limiter.Event) {}))
+		require.NoError(t, err)
+		call, err := g.newCall(http.Header{"X-Api-Key": {"ada-key"}}.Get)
+		require.NoError(t, err)
+		res, err := limiter.AllowAll(t.Context(), call.limits()...)
+		require.NoError(t, err)
+
+		began := time.Now()
+		call.run(t.Context(), res, func() {
+			call.complete("one two")
+			pool.down.Store(true)
+		})
+		assert.Less(t, time.Since(began), time.Second, "the client does not wait")
+		time.AfterFunc(8*time.Second, func() { pool.down.Store(false) })
+		g.unsettled.Wait()
+		assert.Equal(t, 2, tokensCharged(t, g))
+		time.Sleep(time.Minute) // lets idle workers end
+	})
+}
+
+// A bubble's deadlines are in the year 2000, which has passed for a real socket.
+type connWithNoDeadline struct{ net.Conn }
+
+func (connWithNoDeadline) SetReadDeadline(time.Time) error { return nil }
+
+func dialWithNoDeadline(network, addr string) (net.Conn, error) {
+	conn, err := net.Dial(network, addr)
+	return connWithNoDeadline{conn}, err
+}
+
+func TestDrainingCancelsAndSettlesACallThatDoesNotEnd(t *testing.T) {
+	f := start(t, plansWith())
+	f.mustChat(900, "one two")
+	f.gateway.drain(new(http.Server), f.grpc, time.Millisecond)
+	assert.Equal(t, 2, tokensCharged(t, f.gateway))
 }
 
 // onFailure is a stats.Handler that is called when an attempt at an RPC fails.
@@ -286,7 +408,11 @@ func TestMistakesInThePlansAreNamedAtStartUp(t *testing.T) {
 	}
 	require.NoError(t, load(defaultPlans))
 	for _, c := range []struct{ old, new, want string }{
-		{"1000/24h", "1000/day", `"1000/day": a day is ambiguous`},
+		{"1000/24h", "1000/day", `plans.basic.tokens, line 8: policytext: "1000/day": a day is ambiguous`},
+		{"1000/minute", "1000-M", "global, line 4"},
+		{"100/minute", "[1, 2]", "plans.basic.requests, line 7"},
+		{"100/minute", "blocklist", "plans.basic.requests, line 7"},
+		{testPlans, "# nothing yet", "the file is empty"},
 		{"tokens:", "token:", "field token not found"},
 		{"tokens: 1000/24h", "", "plans.basic.tokens"},
 		{"requests: 100/minute", "", "plans.basic.requests"},

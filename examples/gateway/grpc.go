@@ -60,15 +60,15 @@ func (g *gateway) limitRPC(ctx context.Context, handler func(context.Context) er
 	// The handler can outlast a cancelled call, and needs its slots until it returns.
 	release := res.Hold(context.WithoutCancel(ctx))
 	defer release()
-	defer call.settle(ctx, res)
-	return handler(withCall(ctx, call))
+	call.run(ctx, res, func() { err = handler(withCall(ctx, call)) })
+	return err
 }
 
 // refusal gives the wait twice: as RetryInfo for the client's code, and as the
 // trailer that gRPC's own retries obey.
 func refusal(ctx context.Context, res limiter.Result) error {
 	setPushback(ctx, res.RetryAfter.Milliseconds())
-	refused, err := status.New(codes.ResourceExhausted, "too many requests").
+	refused, err := status.New(codes.ResourceExhausted, refusalText(res)).
 		WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(res.RetryAfter)})
 	if err != nil {
 		return err
@@ -92,7 +92,7 @@ func rpcError(ctx context.Context, err error) error {
 		return status.Error(codes.InvalidArgument, err.Error())
 	case errors.Is(err, limiter.ErrNever):
 		setPushback(ctx, -1)
-		return status.Error(codes.ResourceExhausted, "Max-Tokens is more than the plan allows")
+		return status.Error(codes.ResourceExhausted, errAbovePlan.Error())
 	case errors.Is(err, limiter.ErrUnavailable):
 		return status.Error(codes.Unavailable, "the limits cannot be checked")
 	}

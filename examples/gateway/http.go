@@ -1,11 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
-	"time"
+	"slices"
 
 	"github.com/gin-gonic/gin"
 
@@ -20,8 +20,9 @@ func (g *gateway) httpHandler(adminPassword string) http.Handler {
 
 	limit := httplimit.MiddlewareAll(func(r *http.Request) ([]limiter.Request, error) {
 		return callFrom(r.Context()).limits(), nil
-	})
+	}, httplimit.WithRefusal(refuse), httplimit.WithError(failToDecide))
 	router.POST("/v1/complete", g.authenticate, ginMiddleware(limit), complete)
+	router.GET("/v1/usage", g.usage)
 
 	admin := router.Group("/admin", gin.BasicAuth(gin.Accounts{"admin": adminPassword}))
 	admin.PUT("/blocks/:tenant", g.adminHandler(block))
@@ -33,11 +34,15 @@ func (g *gateway) httpHandler(adminPassword string) http.Handler {
 // so slots are held until they return.
 func ginMiddleware(middleware func(http.Handler) http.Handler) gin.HandlerFunc {
 	return func(c *gin.Context) {
-		defer c.Abort() // after a refusal, gin would otherwise run them
+		admitted := false
 		middleware(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			admitted = true
 			c.Request = r
 			c.Next()
 		})).ServeHTTP(c.Writer, c.Request)
+		if !admitted {
+			c.Abort() // gin would otherwise run the later handlers
+		}
 	}
 }
 
@@ -45,7 +50,7 @@ func (g *gateway) authenticate(c *gin.Context) {
 	call, err := g.newCall(c.GetHeader)
 	switch {
 	case errors.Is(err, errUnknownKey):
-		fail(c, http.StatusUnauthorized, err.Error())
+		askForKey(c)
 	case err != nil:
 		fail(c, http.StatusBadRequest, err.Error())
 	default:
@@ -53,47 +58,65 @@ func (g *gateway) authenticate(c *gin.Context) {
 	}
 }
 
+func askForKey(c *gin.Context) {
+	c.Header("WWW-Authenticate", `ApiKey realm="gateway", header="X-API-Key"`)
+	fail(c, http.StatusUnauthorized, errUnknownKey.Error())
+}
+
 func complete(c *gin.Context) {
 	ctx := c.Request.Context()
 	call := callFrom(ctx)
 	res, _ := httplimit.ResultFrom(ctx)
-	defer call.settle(ctx, res)
-
-	prompt, err := io.ReadAll(http.MaxBytesReader(c.Writer, c.Request.Body, 1<<20))
-	if err != nil {
-		fail(c, http.StatusBadRequest, "the prompt is incomplete, or over 1 MB")
-		return
-	}
-	c.String(http.StatusOK, "%s\n", call.complete(string(prompt)))
-}
-
-func block(r *http.Request, t *tenant) error {
-	d, err := time.ParseDuration(r.URL.Query().Get("for"))
-	if err != nil {
-		return fmt.Errorf(`%w: "for" must be a duration, such as 10m`, limiter.ErrInvalid)
-	}
-	return t.requests.Block(r.Context(), t.name, d)
-}
-
-func unblock(r *http.Request, t *tenant) error { return t.requests.Unblock(r.Context(), t.name) }
-
-func (g *gateway) adminHandler(action func(*http.Request, *tenant) error) gin.HandlerFunc {
-	return func(c *gin.Context) {
-		t := g.byName[c.Param("tenant")]
-		if t == nil {
-			fail(c, http.StatusNotFound, "no such tenant")
+	setTokenHeaders(c.Writer.Header(), res)
+	call.run(ctx, res, func() {
+		prompt, err := io.ReadAll(http.MaxBytesReader(c.Writer, c.Request.Body, 1<<20))
+		if err != nil {
+			fail(c, http.StatusBadRequest, "the prompt is incomplete, or over 1 MB")
 			return
 		}
-		switch err := action(c.Request, t); {
-		case errors.Is(err, limiter.ErrInvalid):
-			fail(c, http.StatusBadRequest, err.Error())
-		case err != nil:
-			fail(c, http.StatusServiceUnavailable, err.Error())
-		default:
-			c.Status(http.StatusNoContent)
-		}
+		c.String(http.StatusOK, "%s\n", call.complete(string(prompt)))
+	})
+}
+
+func refuse(w http.ResponseWriter, _ *http.Request, res limiter.Result) {
+	setTokenHeaders(w.Header(), res)
+	http.Error(w, refusalText(res), http.StatusTooManyRequests)
+}
+
+// setTokenHeaders describes the tightest rule on tokens, as the middleware's headers
+// describe that on requests. The whole reservation counts as used.
+func setTokenHeaders(h http.Header, res limiter.Result) {
+	rules := slices.DeleteFunc(slices.Clone(res.Rules), func(s limiter.Status) bool { return s.Limiter != "tokens" || s.Shadow })
+	if len(rules) == 0 {
+		return
+	}
+	tightest := slices.MinFunc(rules, func(a, b limiter.Status) int {
+		return cmp.Or(cmp.Compare(b.RetryAfter, a.RetryAfter), cmp.Compare(a.Remaining, b.Remaining))
+	})
+	usual := http.Header{}
+	httplimit.SetHeaders(usual, limiter.Result{Allowed: true, Status: tightest})
+	for name := range usual {
+		h.Set(name+"-Tokens", usual.Get(name))
 	}
 }
+
+func failToDecide(w http.ResponseWriter, r *http.Request, err error) {
+	switch {
+	case r.Context().Err() != nil: // the client has left
+		w.WriteHeader(statusClientClosed)
+	case errors.Is(err, limiter.ErrNever):
+		http.Error(w, errAbovePlan.Error(), http.StatusTooManyRequests)
+	case errors.Is(err, limiter.ErrInvalid):
+		http.Error(w, err.Error(), http.StatusBadRequest)
+	case errors.Is(err, limiter.ErrUnavailable):
+		http.Error(w, "the limits cannot be checked", http.StatusServiceUnavailable)
+	default:
+		http.Error(w, "the limits cannot be checked", http.StatusInternalServerError)
+	}
+}
+
+// statusClientClosed is nginx's code. It keeps such requests out of the count of server errors.
+const statusClientClosed = 499
 
 func fail(c *gin.Context, status int, message string) {
 	c.String(status, "%s\n", message)

@@ -5,26 +5,24 @@
 //
 //	ADMIN_PASSWORD=secret go -C examples/gateway run .
 //	curl -i -H 'X-API-Key: demo-free' -H 'Max-Tokens: 100' -d 'three short words' http://127.0.0.1:8080/v1/complete
+//	curl -H 'X-API-Key: demo-free' http://127.0.0.1:8080/v1/usage
 //	curl -i -u admin:secret -X PUT 'http://127.0.0.1:8080/admin/blocks/ada?for=10m'
 //
 // It uses the Redis at $REDIS_URL, or else an embedded one. It prints its
-// OpenTelemetry metrics once a minute.
+// OpenTelemetry metrics once a minute. On SIGTERM it lets the calls in progress
+// end, and settles them.
 package main
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	_ "embed"
 	"errors"
 	"flag"
-	"fmt"
 	"log"
 	"log/slog"
-	"net"
-	"net/http"
 	"os"
-	"time"
+	"os/signal"
+	"syscall"
 
 	"github.com/redis/go-redis/v9"
 	"go.opentelemetry.io/otel/exporters/stdout/stdoutmetric"
@@ -48,7 +46,9 @@ func main() {
 		return err
 	})
 	flag.Parse()
-	log.Fatal(run(*httpAddr, *grpcAddr, plans))
+	if err := run(*httpAddr, *grpcAddr, plans); err != nil {
+		log.Fatal(err)
+	}
 }
 
 func run(httpAddr, grpcAddr string, plans []byte) error {
@@ -67,7 +67,7 @@ func run(httpAddr, grpcAddr string, plans []byte) error {
 		return errors.New("REDIS_URL is not a Redis URL") // err could quote the password
 	}
 	pool := goredis.NewPool(redis.NewClient(options))
-	// Start anyway: if Redis is only down, the fallback serves until it is back.
+	// Start anyway: Redis may be down only for a moment.
 	if err := doctor.Check(context.Background(), pool); err != nil {
 		slog.Warn("Redis is not ready for the limiter", "error", err)
 	}
@@ -84,24 +84,8 @@ func run(httpAddr, grpcAddr string, plans []byte) error {
 	if err != nil {
 		return err
 	}
-	return g.serve(httpAddr, grpcAddr)
-}
-
-func (g *gateway) serve(httpAddr, grpcAddr string) error {
-	httpListener, err := net.Listen("tcp", httpAddr)
-	if err != nil {
-		return err
-	}
-	grpcListener, err := net.Listen("tcp", grpcAddr)
-	if err != nil {
-		return err
-	}
-	fmt.Printf("HTTP on %s and gRPC on %s\n", httpListener.Addr(), grpcListener.Addr())
-
-	adminPassword := cmp.Or(os.Getenv("ADMIN_PASSWORD"), rand.Text()) // unset, nobody can block
-	httpServer := &http.Server{Handler: g.httpHandler(adminPassword), ReadTimeout: 30 * time.Second}
-	stopped := make(chan error, 2)
-	go func() { stopped <- httpServer.Serve(httpListener) }()
-	go func() { stopped <- g.grpcServer().Serve(grpcListener) }()
-	return <-stopped
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	return g.serve(ctx, httpAddr, grpcAddr)
 }

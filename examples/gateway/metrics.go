@@ -18,9 +18,10 @@ func newObserver(provider metric.MeterProvider) (func(context.Context, limiter.E
 	return func(ctx context.Context, e limiter.Event) {
 		outcome := "ok"
 		switch {
-		case e.Result.RetryAfter > 0:
-			// Every limiter in a decision gets its event, and Result names the one that refused.
-			outcome = "refused_by_" + e.Result.Limiter
+		case e.Result.RetryAfter > 0 && e.Result.Limiter == e.Limiter:
+			outcome = "refused_by_" + e.Limiter
+		case e.Result.RetryAfter > 0: // every limiter in a decision gets its event
+			outcome = "skipped"
 		case e.Err != nil && !e.Result.Degraded:
 			outcome = "error"
 		}

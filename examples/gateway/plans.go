@@ -3,7 +3,11 @@ package main
 import (
 	"bytes"
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"io"
+	"slices"
+	"sync"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -12,18 +16,20 @@ import (
 	"github.com/limiter/limiter/policytext"
 )
 
-// config is the content of plans.yaml.
+// config is the content of plans.yaml. The policies stay nodes, which know their lines.
 type config struct {
 	Replicas int
 	Timeout  time.Duration
-	Global   policytext.Policy
-	Plans    map[string]struct{ Requests, Tokens, Calls policytext.Policy }
+	Global   yaml.Node
+	Plans    map[string]struct{ Requests, Tokens, Calls yaml.Node }
 	Tenants  map[string]struct{ Plan, Key string }
 }
 
 type gateway struct {
 	byName map[string]*tenant
 	byKey  map[[sha256.Size]byte]*tenant // hashed, so that the time of a look-up reveals no key
+	// unsettled counts the calls that are running, or whose settlement is being repeated.
+	unsettled sync.WaitGroup
 }
 
 type tenant struct {
@@ -40,10 +46,12 @@ func newGateway(plansYAML []byte, pool limiter.Pool, observer limiter.Option) (*
 	var c config
 	decoder := yaml.NewDecoder(bytes.NewReader(plansYAML))
 	decoder.KnownFields(true)
-	if err := decoder.Decode(&c); err != nil {
+	if err := decoder.Decode(&c); errors.Is(err, io.EOF) {
+		return nil, errors.New("reading the plans: the file is empty; it needs replicas, timeout, global, plans and tenants")
+	} else if err != nil {
 		return nil, fmt.Errorf("reading the plans: %w", err)
 	}
-	plans, err := c.newPlans(pool, observer, limiter.WithFallback(c.Replicas), limiter.WithTimeout(c.Timeout))
+	plans, err := c.newPlans(pool, observer)
 	if err != nil {
 		return nil, err
 	}
@@ -64,28 +72,49 @@ func newGateway(plansYAML []byte, pool limiter.Pool, observer limiter.Option) (*
 	return g, nil
 }
 
-func (c *config) newPlans(pool limiter.Pool, opts ...limiter.Option) (map[string]plan, error) {
-	var firstErr error
-	newLimiter := func(where, name string, policy limiter.Policy) *limiter.Limiter {
-		l, err := limiter.New(pool, name, policy, opts...)
-		if err != nil && firstErr == nil {
-			firstErr = fmt.Errorf("%s%s: %w", where, name, err)
+func (c *config) newPlans(pool limiter.Pool, observer limiter.Option) (map[string]plan, error) {
+	// Paid quotas and blocks fail closed. The limits that only protect the service may
+	// fall back. A decision fails if any of its limiters does, so while Redis is down
+	// every call gets 503. If you would rather serve calls that you cannot bill, and
+	// tenants that are blocked, let all four limiters fall back.
+	failClosed := []limiter.Option{observer, limiter.WithTimeout(c.Timeout)}
+	fallBack := append(slices.Clone(failClosed), limiter.WithFallback(c.Replicas))
+
+	var errs []error
+	newLimiter := func(key, name string, text yaml.Node, opts []limiter.Option, more ...limiter.Rule) *limiter.Limiter {
+		policy, err := readPolicy(key, text)
+		if err != nil {
+			errs = append(errs, err)
+			return nil
+		}
+		l, err := limiter.New(pool, name, append(policy, more...), opts...)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s, line %d: %w", key, text.Line, err))
 		}
 		return l
 	}
-	global := newLimiter("", "global", c.Global.Policy)
+	global := newLimiter("global", "global", c.Global, fallBack)
 	plans := map[string]plan{}
 	for name, p := range c.Plans {
-		where := "plans." + name + "."
-		if len(p.Requests.Policy) == 0 { // with the Blocklist added, New would not notice
-			return nil, fmt.Errorf("%srequests is missing", where)
-		}
+		key := "plans." + name
 		plans[name] = plan{
-			requests: newLimiter(where, "requests", append(p.Requests.Policy, limiter.Blocklist())),
-			tokens:   newLimiter(where, "tokens", p.Tokens.Policy),
-			calls:    newLimiter(where, "calls", p.Calls.Policy),
+			requests: newLimiter(key+".requests", "requests", p.Requests, failClosed, limiter.Blocklist()),
+			tokens:   newLimiter(key+".tokens", "tokens", p.Tokens, failClosed),
+			calls:    newLimiter(key+".calls", "calls", p.Calls, fallBack),
 			global:   global,
 		}
 	}
-	return plans, firstErr
+	return plans, errors.Join(errs...)
+}
+
+// readPolicy returns the policy at a key. Its error names the key and the line.
+func readPolicy(key string, text yaml.Node) (limiter.Policy, error) {
+	var policy policytext.Policy
+	if err := text.Decode(&policy); err != nil {
+		return nil, fmt.Errorf("%s, line %d: %w", key, text.Line, err)
+	}
+	if len(policy.Policy) == 0 {
+		return nil, fmt.Errorf(`%s is missing; for no limit, write "unlimited"`, key)
+	}
+	return policy.Policy, nil
 }

@@ -1,4 +1,4 @@
-# While Redis is down, each of this many gateways enforces its share of every limit.
+# How many gateways share the limits that may fall back while Redis is down: see plans.go.
 replicas: 3
 # How long a call waits for Redis. Keep it below your clients' deadlines.
 timeout: 500ms

@@ -4,12 +4,16 @@ import (
 	"bufio"
 	"cmp"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -25,34 +29,35 @@ const gatewayEnv = "GATEWAY_TEST_PROCESS"
 func TestMain(m *testing.M) {
 	if os.Getenv(gatewayEnv) != "" {
 		main()
+		return
 	}
 	m.Run()
 }
 
-// startProcess runs cmd until the test ends, and returns a function that kills it sooner.
-func startProcess(t *testing.T, cmd *exec.Cmd) (kill func()) {
+// startProcess runs cmd until the test ends.
+func startProcess(t *testing.T, cmd *exec.Cmd) {
 	require.NoError(t, cmd.Start())
-	kill = func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-	}
-	t.Cleanup(kill)
-	return kill
+	t.Cleanup(func() { kill(cmd) })
+}
+
+func kill(cmd *exec.Cmd) {
+	_ = cmd.Process.Kill()
+	_ = cmd.Wait()
 }
 
 // startGateway starts a gateway process, and returns a client for it.
-func startGateway(t *testing.T, redisURL string, plans []byte) (c client, kill func()) {
+func startGateway(t *testing.T, redisURL string, plans []byte) (client, *exec.Cmd) {
 	file := filepath.Join(t.TempDir(), "plans.yaml")
 	require.NoError(t, os.WriteFile(file, plans, 0o600))
 	cmd := exec.Command(os.Args[0], "-http", "127.0.0.1:0", "-grpc", "127.0.0.1:0", "-plans", file)
 	cmd.Env, cmd.Stderr = append(os.Environ(), gatewayEnv+"=1", "REDIS_URL="+redisURL, "ADMIN_PASSWORD="), os.Stderr
 	out, err := cmd.StdoutPipe()
 	require.NoError(t, err)
-	kill = startProcess(t, cmd)
+	startProcess(t, cmd)
 	var httpAddr, grpcAddr string
 	_, err = fmt.Fscanf(bufio.NewReader(out), "HTTP on %s and gRPC on %s", &httpAddr, &grpcAddr)
 	require.NoError(t, err)
-	return dial(t, httpAddr, grpcAddr), kill
+	return dial(t, httpAddr, grpcAddr), cmd
 }
 
 // startRedis starts $REDIS_SERVER, or else redis-server, and returns its URL.
@@ -78,6 +83,36 @@ func TestTheGatewayRunsWithNothingSet(t *testing.T) {
 	c, _ := startGateway(t, "", defaultPlans)
 	assert.Equal(t, "THREE SHORT WORDS\n", c.as("demo-free").post(100, "three short words").body)
 	assert.Equal(t, 401, c.admin("", "PUT", "ada?for=10m"))
+}
+
+func TestOnSIGTERMCallsInProgressEndAndAreSettled(t *testing.T) {
+	url, plans := startRedis(t), plansWith()
+	c, process := startGateway(t, url, plans)
+	g, _ := connect(t, url, plans)
+	stream := c.mustChat(500, "one")
+	body, upload := io.Pipe()
+	posted := make(chan response)
+	go func() {
+		posted <- c.do(http.MethodPost, "/v1/complete", body, func(r *http.Request) { r.Header.Set("X-API-Key", c.key) })
+	}()
+	_, err := io.WriteString(upload, "two")
+	require.NoError(t, err)
+	require.Eventually(t, func() bool { return tokensCharged(t, g) == 500+256 }, time.Minute, 5*time.Millisecond)
+
+	require.NoError(t, process.Process.Signal(syscall.SIGTERM))
+	require.Eventually(t, func() bool {
+		conn, err := net.Dial("tcp", strings.TrimPrefix(c.url, "http://"))
+		return err != nil || conn.Close() != nil
+	}, time.Minute, 5*time.Millisecond, "it takes no new call")
+	reply, err := stream.say("three")
+	require.NoError(t, err)
+	assert.Equal(t, "THREE", reply)
+	require.NoError(t, stream.end())
+	require.NoError(t, upload.Close())
+	assert.Equal(t, "TWO\n", (<-posted).body)
+
+	require.NoError(t, process.Wait())
+	assert.Equal(t, 3, tokensCharged(t, g))
 }
 
 // A load makes calls from many goroutines. It counts a stream as in progress
@@ -120,7 +155,7 @@ func TestThreeGatewaysKeepAPlanThoughOneIsKilled(t *testing.T) {
 		"1000/minute", "100000/minute", "100/minute", "100000/minute", "1000/24h", "1000000/24h")
 	first, _ := startGateway(t, url, plans)
 	second, _ := startGateway(t, url, plans)
-	doomed, kill := startGateway(t, url, plans)
+	doomed, process := startGateway(t, url, plans)
 	l := load{slots: 4}
 	l.run(t, time.Second, first, second, doomed)
 	require.Positive(t, l.tokensUsed.Load())
@@ -130,7 +165,7 @@ func TestThreeGatewaysKeepAPlanThoughOneIsKilled(t *testing.T) {
 	doomed.mustChat(300, "one")
 	doomed.mustChat(4000, "one")
 	l.inProgress.Store(2)
-	kill()
+	kill(process)
 	_, err := first.unary(10, "one")
 	assert.LessOrEqual(t, retryDelay(t, err), lease)
 

@@ -17,6 +17,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -60,8 +61,10 @@ func outcome(e limiter.Event) string {
 	switch {
 	case e.Result.Degraded:
 		return "degraded"
-	case e.Result.RetryAfter > 0:
+	case hasRefused(e):
 		return "refused"
+	case e.Result.RetryAfter > 0: // another limiter of the decision has refused
+		return "skipped"
 	case e.Err == nil:
 		return "ok"
 	case errors.Is(e.Err, limiter.ErrUnavailable):
@@ -70,6 +73,13 @@ func outcome(e limiter.Event) string {
 		return "wrong_code"
 	}
 	return "error"
+}
+
+// hasRefused reports whether a rule of the event's own limiter has refused.
+func hasRefused(e limiter.Event) bool {
+	return slices.ContainsFunc(e.Result.Rules, func(rule limiter.Status) bool {
+		return rule.Limiter == e.Limiter && rule.RetryAfter > 0 && !rule.Shadow
+	})
 }
 
 func newHandler(pool limiter.Pool) (http.Handler, error) {

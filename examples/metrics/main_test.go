@@ -6,10 +6,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/embedded"
+	"github.com/limiter/limiter/memory"
 )
 
 func TestMetricsCountOutcomesAndNameNoSubject(t *testing.T) {
@@ -42,4 +46,23 @@ func TestMetricsCountOutcomesAndNameNoSubject(t *testing.T) {
 		assert.Contains(t, metrics, line+"\n")
 	}
 	assert.NotContains(t, metrics, "203.0.113.7")
+}
+
+func TestOnlyTheLimiterThatRefusedCountsTheRefusal(t *testing.T) {
+	registry, pool := prometheus.NewRegistry(), memory.NewPool()
+	observe := limiter.WithObserver(observer(registry))
+	user, err := limiter.New(pool, "user", limiter.Policy{limiter.Window(1, time.Hour)}, observe)
+	require.NoError(t, err)
+	global, err := limiter.New(pool, "global", limiter.Policy{limiter.Window(9, time.Hour), limiter.Window(1, time.Hour).Shadow()}, observe)
+	require.NoError(t, err)
+	for range 3 {
+		_, err := limiter.AllowAll(t.Context(), user.For("alice"), global.For("all"))
+		require.NoError(t, err)
+	}
+
+	w := httptest.NewRecorder()
+	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+	assert.Contains(t, w.Body.String(), `{limiter="user",op="allow",outcome="refused"} 2`)
+	assert.Contains(t, w.Body.String(), `{limiter="global",op="allow",outcome="skipped"} 2`)
+	assert.NotContains(t, w.Body.String(), `{limiter="global",op="allow",outcome="refused"}`)
 }
