@@ -90,9 +90,9 @@ func TestEachExampleRunsInAModuleOfItsOwn(t *testing.T) {
 			if way.all {
 				require.NoError(t, os.RemoveAll(filepath.Join(dir, "quickstart")))
 				require.NoError(t, os.CopyFS(dir, os.DirFS("../examples")))
-				// The gateway's dependencies take minutes to fetch and compile. Its own module tests it.
+				// The dependencies of gateway and gin take minutes to fetch and compile. Their own modules test them.
 				harness.Run(t, dir, env, "sh", "-ec",
-					"rm -rf gateway metrics/go.*\ngo get github.com/prometheus/client_golang@v1.23.2\ngo mod tidy\ngo build -o bin/ ./...")
+					"rm -rf gateway gin metrics/go.*\ngo get github.com/prometheus/client_golang@v1.24.1\ngo mod tidy\ngo build -o bin/ ./...")
 				tryExamples(t, filepath.Join(dir, "bin"))
 			}
 			assert.NotContains(t, harness.Run(t, dir, nil, "cat", "go.mod"), "go-redis", "only those who ask for go-redis get it")
