@@ -16,6 +16,28 @@ import (
 // randomSecret stands in for your secret store. Every instance needs the same secret.
 func randomSecret() []byte { return []byte(rand.Text() + rand.Text()) }
 
+// "10 a day and 1 a minute" for verification codes.
+func Example_codes() {
+	ctx, pool, secret := context.Background(), stoppedPool(), randomSecret()
+	shanghai, cookie := must(time.LoadLocation("Asia/Shanghai")), "this browser's cookie"
+	var typed string
+	send := func(_, digits string) { typed = digits }
+
+	codes, err := limiter.NewCodes(pool, "login", limiter.CodesConfig{
+		Secrets: [][]byte{secret}, // 32 random bytes or more, the same on every instance
+		Sends:   limiter.Policy{limiter.Daily(10, shanghai), limiter.Cooldown(time.Minute)},
+	})
+	if err != nil {
+		panic(err)
+	}
+	target := limiter.Target{To: "+8613512345678", Purpose: "login", Session: cookie}
+	if code, err := codes.Issue(ctx, target); err == nil { // a refusal is a *limiter.RefusedError
+		send(code.To, code.Digits())
+	}
+	fmt.Println(codes.Verify(ctx, target, typed) == nil) // true only once, for the right digits
+	// Output: true
+}
+
 func ExampleCodes() {
 	ctx, secret := context.Background(), randomSecret()
 	server := must(embedded.StartAt(thursday))

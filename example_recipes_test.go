@@ -39,41 +39,6 @@ func Example_globalLimit() {
 	// Output: false user true
 }
 
-// Wrong passwords slow down one account, and use up an IP address's hourly quota.
-func Example_passwordGuessing() {
-	ctx, pool := context.Background(), stoppedPool()
-
-	byAccount := must(limiter.New(pool, "login-account", limiter.Policy{
-		limiter.Backoff(24*time.Hour, 0, 0, 30*time.Second, 2*time.Minute, 15*time.Minute),
-	}))
-	byIP := must(limiter.New(pool, "login-ip", limiter.Policy{limiter.Sliding(20, time.Hour)}))
-
-	signIn := func(account, ip, password string) string {
-		res := must(limiter.AllowAll(ctx, byIP.For(ip), byAccount.For(account)))
-		if !res.Allowed {
-			return "try again in " + res.RetryAfter.String()
-		}
-		if password != "right" {
-			return "wrong password"
-		}
-		if err := res.Refund(ctx); err != nil {
-			log.Println(err) // it counts as a failure, which is safe
-		}
-		return "signed in"
-	}
-
-	for _, password := range []string{"right", "wrong", "wrong", "right", "wrong", "right"} {
-		fmt.Println(signIn("alice", "203.0.113.7", password))
-	}
-	// Output:
-	// signed in
-	// wrong password
-	// wrong password
-	// signed in
-	// wrong password
-	// try again in 30s
-}
-
 // A call reserves the most tokens that it may use, and then pays for those that it did use.
 func Example_payingByTokens() {
 	ctx, pool := context.Background(), stoppedPool()
@@ -234,4 +199,122 @@ func Example_changingPlans() {
 	// <nil> 36s
 	// <nil> 399
 	// full again in 1h0m6s
+}
+
+// A usage page shows what was used beyond the quota too, and when it resets.
+func ExampleLimiter_Usage() {
+	ctx, now := context.Background(), func() time.Time { return thursday } // in production: time.Now
+	quota := must(limiter.New(stoppedPool(), "quota", limiter.Policy{limiter.Monthly(1000, time.UTC)}))
+	res := must(quota.AllowN(ctx, "acme", 900))
+	if err := res.Settle(ctx, quota.For("acme").Cost(1460)); err != nil {
+		log.Fatal(err)
+	}
+
+	for _, u := range must(quota.Usage(ctx, "acme")) {
+		resets := now().Add(u.ResetAfter).Round(time.Minute).UTC() // in the rule's zone
+		fmt.Printf("%s: %d of %d; resets on %s\n", u.Rule, u.Used, u.Limit, resets.Format("2 January 2006"))
+	}
+	// Output: monthly: 1460 of 1000; resets on 1 February 2026
+}
+
+// A tenant gets one warning in each month, from whichever process first sees 80%.
+func Example_warningOnce() {
+	ctx, pool := context.Background(), stoppedPool()
+	sendWarning := func(tenant string) error {
+		fmt.Println("warned", tenant)
+		return nil
+	}
+
+	quota := must(limiter.New(pool, "quota", limiter.Policy{limiter.Monthly(1000, time.UTC)}))
+	warnings := must(limiter.New(pool, "warnings", limiter.Policy{limiter.Monthly(1, time.UTC)}, limiter.WithRefusalCache(10_000)))
+
+	warn := func(tenant string, status limiter.Status) error {
+		if status.Remaining > status.Limit/5 {
+			return nil
+		}
+		once, err := warnings.Allow(ctx, tenant)
+		if !once.Allowed {
+			return err
+		}
+		if err := sendWarning(tenant); err != nil {
+			return errors.Join(err, once.Refund(ctx)) // a later call tries again
+		}
+		return nil
+	}
+
+	for _, cost := range []int{799, 1, 100} {
+		res := must(quota.AllowN(ctx, "acme", cost))
+		fmt.Println(res.Remaining, warn("acme", res.Rules[0]))
+	}
+	// Output:
+	// 201 <nil>
+	// warned acme
+	// 200 <nil>
+	// 100 <nil>
+}
+
+// A support desk ends a cooldown, and leaves the day's count.
+func Example_clearingOneRule() {
+	ctx, pool := context.Background(), stoppedPool()
+
+	cooldown := limiter.Cooldown(time.Minute)
+	sms := must(limiter.New(pool, "sms", limiter.Policy{limiter.Daily(10, time.UTC), cooldown}))
+	onlyCooldown := must(limiter.New(pool, "sms", limiter.Policy{cooldown}))
+
+	must(sms.Allow(ctx, "alice"))
+	fmt.Println(onlyCooldown.Reset(ctx, "alice"))
+	res := must(sms.Allow(ctx, "alice"))
+	fmt.Println(res.Allowed, res.Rules[0].Remaining)
+	// Output:
+	// <nil>
+	// true 8
+}
+
+// A person asks what is kept about them, and then has it erased.
+func Example_whatIsKept() {
+	ctx := context.Background()
+	sms := must(limiter.New(stoppedPool(), "sms", limiter.Policy{limiter.Daily(10, time.UTC), limiter.Cooldown(time.Minute)}))
+	must(sms.Allow(ctx, "alice"))
+
+	show := func(subject string) {
+		for _, u := range must(sms.Usage(ctx, subject)) {
+			if u.Used > 0 {
+				fmt.Printf("%s: a count of %d, for %v more\n", u.Rule, u.Used, u.ResetAfter)
+			}
+		}
+	}
+
+	show("alice")
+	fmt.Println("erased:", sms.Reset(ctx, "alice") == nil)
+	show("alice")
+	// Output:
+	// daily: a count of 1, for 12h0m0s more
+	// cooldown: a count of 1, for 1m0s more
+	// erased: true
+}
+
+// A test sees how its code handles a refusal.
+func Example_fakingARefusal() {
+	ctx := context.Background()
+
+	api := must(limiter.New(memory.NewPool(), "api", limiter.Policy{limiter.Window(1000, time.Hour)}))
+	if err := api.Charge(ctx, "acme", 1000); err != nil {
+		log.Fatal(err)
+	}
+
+	fmt.Println(must(api.Allow(ctx, "acme")).Allowed)
+	// Output: false
+}
+
+// A test sees how its code handles an outage.
+func Example_fakingAnOutage() {
+	ctx, policy := context.Background(), limiter.Policy{limiter.Window(1000, time.Hour)}
+
+	down := must(limiter.NewPool("redis://127.0.0.1"))
+	down.Close() // it never connects
+
+	_, err := must(limiter.New(down, "api", policy)).Allow(ctx, "acme")
+	res := must(must(limiter.New(down, "api", policy, limiter.WithFailOpen())).Allow(ctx, "acme"))
+	fmt.Println(errors.Is(err, limiter.ErrUnavailable), res.Allowed, res.Degraded)
+	// Output: true true true
 }

@@ -66,6 +66,27 @@ func ExampleNew() {
 	// Output: true cooldown 0s <nil>
 }
 
+// The same on a Redis of your own.
+func ExampleNewPool() {
+	shanghai, err := time.LoadLocation("Asia/Shanghai")
+	if err != nil {
+		panic(err)
+	}
+	pool, err := limiter.NewPool("redis://127.0.0.1:6379")
+	if err != nil {
+		panic(err)
+	}
+	sms, err := limiter.New(pool, "sms", limiter.Policy{
+		limiter.Daily(10, shanghai),
+		limiter.Cooldown(time.Minute),
+	})
+	if err != nil {
+		panic(err)
+	}
+	res, err := sms.Allow(context.Background(), "+8613512345678")
+	fmt.Println(res.Allowed, res.Rule, res.RetryAfter, err)
+}
+
 func ExampleAllowAll() {
 	ctx := context.Background()
 	server := must(embedded.StartAt(thursday))

@@ -1,12 +1,24 @@
 // Package limiter enforces rate limits and verification codes on Redis.
 //
+// Start with [New], [Daily], [Cooldown] and [Limiter.Allow]. This is "10 a day and
+// 1 a minute" for each phone number, on any redigo pool:
+//
+//	sms, err := limiter.New(pool, "sms", limiter.Policy{
+//		limiter.Daily(10, shanghai),
+//		limiter.Cooldown(time.Minute),
+//	})
+//	...
+//	res, err := sms.Allow(ctx, "+8613512345678") // send only if res.Allowed
+//
+// For one-time codes, give that policy to [NewCodes] as its Sends, and call
+// [Codes.Issue] and [Codes.Verify]. They need no limiter beside them.
+//
 // A subject is whoever is limited: a phone number, an IP address, an account. A
 // [Limit] is an amount and an algorithm, such as a fixed window ([Window]) or a
 // token bucket ([Bucket]). A [Rule] says which limit applies to a subject, and a
-// Limit is the simplest rule. A [Policy] is a list of rules, such as "10 a day
-// and 1 a minute". A [Limiter] applies a policy, and charges each admitted call
-// its cost. [AllowAll] joins several limiters in one decision, and [Codes] adds
-// one-time codes.
+// Limit is the simplest rule. A [Policy] is a list of rules. A [Limiter] applies
+// a policy, and charges each admitted call its cost. [AllowAll] joins several
+// limiters in one decision.
 //
 // The package promises:
 //
@@ -22,8 +34,9 @@
 //  6. Never charged twice. A call is resent only when Redis certainly did not
 //     run it. One that was cancelled or timed out may have been charged once.
 //  7. Refunds never create quota. A subject never has more than it would have
-//     had if the refunded units had never been charged. [Result.Refund] lists
-//     three rare exceptions.
+//     had if the refunded units had never been charged, except that a [Window]
+//     keeps its start, and so can end sooner. [Result.Refund] lists three more
+//     exceptions, which are rare.
 //  8. Errors fail closed. With an error, Allowed is false.
 //  9. No false success. [Result.Settle] and [Result.Refund] are applied once, or
 //     return an error, and can then be called again. A slot's renewal and release
@@ -120,7 +133,8 @@ func (l *Limiter) AllowN(ctx context.Context, subject string, n int) (res Result
 //
 // On a Cluster or a [Sharded] pool it charges the requests in order, and
 // refunds them if a later one refuses. It may then briefly refuse too much,
-// but never admits too much. Put the request most likely to refuse first.
+// but never admits too much. Put the request most likely to refuse first. Each
+// request then takes a round trip, where the rules of one limiter share one.
 func AllowAll(ctx context.Context, reqs ...Request) (res Result, err error) {
 	err = decide(ctx, "allow", engine.Allow, &res, reqs...)
 	return res, err
@@ -159,7 +173,8 @@ func (l *Limiter) WaitN(ctx context.Context, subject string, n int) (Result, err
 // In one process, the waiters for the same limiters and subjects are served in
 // order of arrival, whatever their costs. The first asks again after RetryAfter,
 // by this host's clock, but at least once a second, and at least five times a
-// second for a slot. Then as many as fit are admitted together.
+// second for a slot. Then as many as fit are admitted together. There is no order
+// among processes, or among waiters for other subjects, so a waiter can starve.
 func WaitAll(ctx context.Context, reqs ...Request) (res Result, err error) {
 	err = decide(ctx, "wait", engine.Wait, &res, reqs...)
 	return res, err
@@ -198,7 +213,8 @@ func (l *Limiter) Charge(ctx context.Context, subject string, n int) error {
 	return update(ctx, "charge", engine.Charge, l.For(subject).Cost(n))
 }
 
-// Reset clears the subject's counters for the limits that apply now, and any block.
+// Reset clears the subject's counters for the limits that apply now. It ends a
+// block only if one of them is a [Blocklist].
 func (l *Limiter) Reset(ctx context.Context, subject string) error {
 	return update(ctx, "reset", engine.Reset, l.For(subject))
 }

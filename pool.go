@@ -19,6 +19,9 @@ import (
 // A connection must never send a command a second time by itself. Redis may
 // have run it, and the call would be charged twice.
 //
+// Do not share a pool among [testing/synctest] bubbles. Its timers and channels belong
+// to the first, and using them from another ends the process.
+//
 // A panic in the pool or in a connection becomes an error, which is no outage.
 type Pool interface {
 	GetContext(ctx context.Context) (redis.Conn, error)

@@ -171,11 +171,14 @@ func (c *decisionCall) newAdmission() *admission {
 // one attempt. The slots of a failed Refund are freed without another call.
 //
 // A refund never creates quota. It never credits a later window, and a window
-// that is refunded to zero is closed. A [Bucket] gets back only what it has not
-// refilled since. Nothing is credited after a Reset by a limiter on this pool, even
-// one that only may have run. The pool remembers at least the last 8,192 counters that
-// resets have cleared. If it has forgotten any that followed the charge, nothing is
-// credited, the rest is done, and the error matches [ErrNever].
+// that is refunded to zero is closed. Any other keeps its start, even if the refunded
+// call opened it, so it can end sooner than without that call. A [Bucket] gets back
+// only what it has not refilled since.
+//
+// Nothing is credited after a Reset by a limiter on this pool, even one that only may
+// have run. The pool remembers at least the last 8,192 counters that resets have
+// cleared. If it has forgotten any that followed the charge, nothing is credited, the
+// rest is done, and the error matches [ErrNever].
 //
 // There are three exceptions, in which it can credit too much: another process has
 // reset the subject, and a fixed window was charged again; [Limiter.Charge] has

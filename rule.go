@@ -99,7 +99,7 @@ func (l Limit) Named(name string) Limit {
 // Shadow returns l as a dry run. Its [Status] has the wait that it would impose
 // (its Period, where no wait would help), but it never refuses or causes
 // [ErrNever]. It has its own counter, which is charged when it and the decision
-// both admit.
+// both admit. So the same limit without Shadow starts from zero.
 func (l Limit) Shadow() Limit {
 	l.shadow = true
 	return l

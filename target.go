@@ -16,11 +16,13 @@ import (
 type Target struct {
 	// To is a phone number or e-mail address. It passes through the normalizer.
 	To string
-	// Purpose is optional, such as "login" or "reset".
+	// Purpose is optional, such as "login" or "reset". To end all of an account's
+	// codes at once, put a version of the account in it.
 	Purpose string
 	// Session is optional, and advised. It binds the code to one browser or
 	// transaction, so that a stranger can neither use it nor spend its attempts.
-	// Only its hash is stored.
+	// Only its hash is stored. For a payment, put the amount and the payee in it too:
+	// a resend keeps the digits, so an edited payment would take the old code.
 	Session string
 }
 

@@ -1,12 +1,16 @@
 package httplimit_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
 	"net/netip"
+	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/limiter/limiter"
@@ -86,4 +90,100 @@ func ExampleByIP() {
 	r.Header.Set("X-Forwarded-For", "192.0.2.1, 203.0.113.7") // what the client claimed, then what the balancer saw
 	fmt.Println(byIP(r))
 	// Output: 203.0.113.7 <nil>
+}
+
+func ExampleByIPHeader() {
+	byIP := httplimit.ByIPHeader("Forwarded", netip.MustParsePrefix("10.0.0.0/8"))
+	r := httptest.NewRequest(http.MethodGet, "/", nil)
+	r.RemoteAddr = "10.0.0.1:4711" // the load balancer
+	r.Header.Set("Forwarded", `for="[2001:db8::1]:4711";proto=https`)
+	fmt.Println(byIP(r))
+	// Output: 2001:db8::/64 <nil>
+}
+
+// Blocking an IPv6 client blocks its network, which is its key.
+func ExampleIPKey() {
+	ctx := context.Background()
+	api, err := limiter.New(memory.NewPool(), "api", limiter.Policy{limiter.Blocklist()})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	err = api.Block(ctx, httplimit.IPKey(netip.MustParseAddr("2001:db8:7:9::42")), time.Hour)
+
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)
+	r.RemoteAddr = "[2001:db8:7:9::43]:1234"
+	httplimit.Middleware(api, httplimit.ByIP())(http.NotFoundHandler()).ServeHTTP(w, r)
+	fmt.Println(err, w.Code)
+	// Output: <nil> 429
+}
+
+// The usual headers describe requests, and a second set describes tokens.
+func Example_headersForTokens() {
+	pool := memory.NewPool()
+	requests, err := limiter.New(pool, "requests", limiter.Policy{limiter.Window(20, time.Minute)})
+	if err != nil {
+		log.Fatal(err)
+	}
+	tokens, err := limiter.New(pool, "tokens", limiter.Policy{limiter.Window(1000, time.Minute)})
+	if err != nil {
+		log.Fatal(err)
+	}
+	tenantOf := func(*http.Request) string { return "acme" } // your authentication
+
+	setTokenHeaders := func(w http.ResponseWriter, res limiter.Result) {
+		for _, s := range res.Rules {
+			if s.Limiter == "tokens" {
+				w.Header().Set("X-RateLimit-Limit-Tokens", strconv.Itoa(s.Limit))
+				w.Header().Set("X-RateLimit-Remaining-Tokens", strconv.Itoa(s.Remaining))
+			}
+		}
+	}
+	limit := httplimit.MiddlewareAll(func(r *http.Request) ([]limiter.Request, error) {
+		return []limiter.Request{requests.For(tenantOf(r)), tokens.For(tenantOf(r)).Cost(600)}, nil
+	}, httplimit.WithRefusal(func(w http.ResponseWriter, _ *http.Request, res limiter.Result) {
+		setTokenHeaders(w, res)
+		http.Error(w, "over the limit on "+res.Limiter, http.StatusTooManyRequests)
+	}))
+	handler := limit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		res, _ := httplimit.ResultFrom(r.Context())
+		setTokenHeaders(w, res)
+		fmt.Fprintln(w, "hello")
+	}))
+
+	for range 2 {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		fmt.Print(w.Header().Get("X-RateLimit-Remaining"), " ", w.Header().Get("X-RateLimit-Remaining-Tokens"), " ", w.Body)
+	}
+	// Output:
+	// 19 400 hello
+	// 19 400 over the limit on tokens
+}
+
+// A reverse proxy drops the upstream's own headers, which would be added to the middleware's.
+func Example_reverseProxy() {
+	api, err := limiter.New(memory.NewPool(), "api", limiter.Policy{limiter.Window(20, time.Minute)})
+	if err != nil {
+		log.Fatal(err)
+	}
+	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-RateLimit-Limit", "5000")
+	}))
+	defer backend.Close()
+	upstream := &url.URL{Scheme: "http", Host: backend.Listener.Addr().String()}
+
+	proxy := httputil.NewSingleHostReverseProxy(upstream)
+	proxy.ModifyResponse = func(res *http.Response) error {
+		for _, name := range []string{"X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset"} {
+			res.Header.Del(name)
+		}
+		return nil
+	}
+	handler := httplimit.Middleware(api, httplimit.ByIP())(proxy)
+
+	w := httptest.NewRecorder()
+	handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+	fmt.Println(w.Header().Values("X-RateLimit-Limit"))
+	// Output: [20]
 }

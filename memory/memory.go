@@ -23,6 +23,8 @@ import (
 // A Pool is a [limiter.Pool] for limiters and codes. It is safe for concurrent
 // use, and there is nothing to close. Expired keys are freed as calls come.
 //
+// Its clock is the host's date. If that steps back, every wait grows by the step.
+//
 // Limiters find the counters through the Pool itself, so a wrapper must embed
 // the *Pool.
 type Pool struct{ provider }

@@ -23,7 +23,7 @@ func (a *app) home(v *visit) error {
 		number = v.session.Latest
 	}
 	switch {
-	case v.r.Form.Has("form") && v.session.User == "":
+	case v.r.Form.Has("form") && v.session.User == "": // see formURL
 		v.Phone = v.session.Latest
 	case v.session.find(number) >= 0:
 		return a.askForCode(v, number, http.StatusOK, "")

@@ -45,3 +45,31 @@ func TestTheManualsCodeIsCompiled(t *testing.T) {
 	}
 	assert.Positive(t, blocks)
 }
+
+func TestTheManualsLinksLeadSomewhere(t *testing.T) {
+	pages, links := readAll(t, "README*.md", "docs/*.md"), 0
+	for name, page := range pages {
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(page, -1) {
+			target := name
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(name), link[1])
+			}
+			_, err := os.Stat(target)
+			assert.NoError(t, err, name)
+			if anchor := link[2]; anchor != "" {
+				assert.Contains(t, anchorsOf(pages[target]), anchor, name)
+			}
+			links++
+		}
+	}
+	assert.Positive(t, links)
+}
+
+// anchorsOf returns the anchors that GitHub gives the headings of a page.
+func anchorsOf(page string) (anchors []string) {
+	punctuation := regexp.MustCompile(`[^\pL\pN _-]`)
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(page, -1) {
+		anchors = append(anchors, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+	}
+	return anchors
+}
