@@ -11,6 +11,7 @@ import (
 
 	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/embedded"
+	"github.com/limiter/limiter/phone"
 )
 
 // randomSecret stands in for your secret store. Every instance needs the same secret.
@@ -26,11 +27,11 @@ func Example_codes() {
 	codes, err := limiter.NewCodes(pool, "login", limiter.CodesConfig{
 		Secrets: [][]byte{secret}, // 32 random bytes or more, the same on every instance
 		Sends:   limiter.Policy{limiter.Daily(10, shanghai), limiter.Cooldown(time.Minute)},
-	})
+	}, limiter.WithNormalizer(phone.Normalizer("CN", "CN"))) // all spellings of a number share its quota
 	if err != nil {
 		panic(err)
 	}
-	target := limiter.Target{To: "+8613512345678", Purpose: "login", Session: cookie}
+	target := limiter.Target{To: "135 1234 5678", Purpose: "login", Session: cookie}
 	if code, err := codes.Issue(ctx, target); err == nil { // a refusal is a *limiter.RefusedError
 		send(code.To, code.Digits())
 	}

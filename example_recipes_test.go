@@ -110,8 +110,10 @@ func Example_chargingARetryOnce() {
 	quota := must(limiter.New(pool, "quota", limiter.Policy{limiter.Monthly(2, time.UTC)}))
 
 	submit := func(tenant, idempotencyKey string) string {
-		res := must(limiter.AllowAll(ctx, seen.For(strconv.Quote(tenant)+idempotencyKey), quota.For(tenant)))
+		res, err := limiter.AllowAll(ctx, seen.For(strconv.Quote(tenant)+idempotencyKey), quota.For(tenant))
 		switch {
+		case err != nil: // an outage, or a key that is too long
+			return "failed"
 		case res.Allowed:
 			return "charged"
 		case res.Rules[0].RetryAfter > 0:
@@ -177,11 +179,13 @@ func Example_quotaOfZero() {
 func Example_changingPlans() {
 	ctx, pool := context.Background(), stoppedPool()
 
+	opts := []limiter.Option{limiter.WithTimeout(time.Second)}
+
 	var api atomic.Pointer[limiter.Limiter] // callers use api.Load()
 	reload := func(text string) error {
 		policy, err := policytext.Parse(text)
 		if err == nil {
-			api.Store(must(limiter.New(pool, "api", policy)))
+			api.Store(must(limiter.New(pool, "api", policy, opts...)))
 		}
 		return err // with an error, the old policy stays
 	}
@@ -204,15 +208,24 @@ func Example_changingPlans() {
 // A usage page shows what was used beyond the quota too, and when it resets.
 func ExampleLimiter_Usage() {
 	ctx, now := context.Background(), func() time.Time { return thursday } // in production: time.Now
-	quota := must(limiter.New(stoppedPool(), "quota", limiter.Policy{limiter.Monthly(1000, time.UTC)}))
-	res := must(quota.AllowN(ctx, "acme", 900))
-	if err := res.Settle(ctx, quota.For("acme").Cost(1460)); err != nil {
-		log.Fatal(err)
+	pool, zone := stoppedPool(), must(time.LoadLocation("Asia/Shanghai"))
+
+	quota := must(limiter.New(pool, "quota", limiter.Policy{limiter.Monthly(1000, zone)}))
+
+	show := func(tenant string) error {
+		usage, err := quota.Usage(ctx, tenant)
+		for _, u := range usage {
+			if !u.Shadow {
+				resets := now().Add(u.ResetAfter).Round(time.Minute).In(zone)
+				fmt.Printf("%s: %d of %d; resets on %s\n", u.Rule, u.Used, u.Limit, resets.Format("2 January 2006"))
+			}
+		}
+		return err
 	}
 
-	for _, u := range must(quota.Usage(ctx, "acme")) {
-		resets := now().Add(u.ResetAfter).Round(time.Minute).UTC() // in the rule's zone
-		fmt.Printf("%s: %d of %d; resets on %s\n", u.Rule, u.Used, u.Limit, resets.Format("2 January 2006"))
+	res := must(quota.AllowN(ctx, "acme", 900))
+	if err := errors.Join(res.Settle(ctx, quota.For("acme").Cost(1460)), show("acme")); err != nil {
+		log.Fatal(err)
 	}
 	// Output: monthly: 1460 of 1000; resets on 1 February 2026
 }

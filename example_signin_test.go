@@ -30,7 +30,10 @@ func Example_passwordGuessing() {
 	byIP := must(limiter.New(pool, "password-ip", limiter.Policy{limiter.Sliding(20, time.Hour)}))
 
 	signIn := func(account, ip, password string) string {
-		res := must(limiter.AllowAll(ctx, byIP.For(ip), byAccount.For(account), slowDown.For(account)))
+		res, err := limiter.AllowAll(ctx, byIP.For(ip), byAccount.For(account), slowDown.For(account))
+		if err != nil { // an outage, or an account that is empty or too long
+			return "cannot sign in"
+		}
 		if !res.Allowed {
 			return "try again in " + res.RetryAfter.String()
 		}
@@ -65,8 +68,8 @@ func Example_passwordGuessing() {
 // A code confirms one payment, of one amount, to one payee.
 func Example_confirmingAPayment() {
 	ctx, pool, secret := context.Background(), stoppedPool(), randomSecret()
-	const number = "+8613512345678"
 
+	const number = "+8613512345678" // from the account, so it is normalised already
 	payments := must(limiter.NewCodes(pool, "payment", limiter.CodesConfig{Secrets: [][]byte{secret}}))
 	targetOf := func(id string, cents int64, currency, payee string) limiter.Target {
 		return limiter.Target{To: number, Purpose: "pay", Session: fmt.Sprintf("%q %d %q %q", id, cents, currency, payee)}
@@ -174,10 +177,11 @@ func Example_limitingTOTP() {
 func Example_askingForACAPTCHA() {
 	ctx, pool := context.Background(), stoppedPool()
 	codes := must(limiter.NewCodes(pool, "login", limiter.CodesConfig{Secrets: [][]byte{randomSecret()}}))
-	hourly := func(name string, n int) *limiter.Limiter {
-		return must(limiter.New(pool, name, limiter.Policy{limiter.Sliding(n, time.Hour)}))
-	}
-	byRange, byCountry, afterCAPTCHA := hourly("range", 1), hourly("country", 100), hourly("after-captcha", 20)
+	const rangeCap, countryCap, solvedCap = 1, 100, 20
+
+	byRange := must(limiter.New(pool, "login-range", limiter.Policy{limiter.Sliding(rangeCap, time.Hour)}))
+	byCountry := must(limiter.New(pool, "login-country", limiter.Policy{limiter.Sliding(countryCap, time.Hour)}))
+	afterCAPTCHA := must(limiter.New(pool, "login-solved", limiter.Policy{limiter.Sliding(solvedCap, time.Hour)}))
 
 	issue := func(target limiter.Target, solved bool) (limiter.Code, error) {
 		country := cmp.Or(phone.Country(target.To), "none") // target.To is in E.164 form
@@ -189,7 +193,7 @@ func Example_askingForACAPTCHA() {
 	needsCAPTCHA := func(err error) bool {
 		var refused *limiter.RefusedError
 		return errors.As(err, &refused) && !slices.ContainsFunc(refused.Result.Rules, func(s limiter.Status) bool {
-			isCap := s.Limiter == "range" || s.Limiter == "country"
+			isCap := strings.HasSuffix(s.Limiter, "-range") || strings.HasSuffix(s.Limiter, "-country")
 			return s.RetryAfter > 0 && !s.Shadow && !isCap
 		})
 	}

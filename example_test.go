@@ -159,10 +159,14 @@ func ExampleRuleFunc_billingDay() {
 
 	billingDay := map[string]int{"acme": 20, "initech": 31}
 	cycle := limiter.RuleFunc(func(_ context.Context, customer string, now time.Time) (limiter.Limit, error) {
+		day, found := billingDay[customer]
+		if !found {
+			return limiter.Limit{}, errors.New("the customer has no billing day")
+		}
 		year, month, _ := now.UTC().Date()
 		renewal := func(month time.Month) time.Time {
 			last := time.Date(year, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
-			return time.Date(year, month, min(billingDay[customer], last), 0, 0, 0, 0, time.UTC)
+			return time.Date(year, month, min(day, last), 0, 0, 0, 0, time.UTC)
 		}
 		if now.Before(renewal(month)) {
 			month--

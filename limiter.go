@@ -11,7 +11,7 @@
 //	res, err := sms.Allow(ctx, "+8613512345678") // send only if res.Allowed
 //
 // For one-time codes, give that policy to [NewCodes] as its Sends, and call
-// [Codes.Issue] and [Codes.Verify]. They need no limiter beside them.
+// [Codes.Issue] and [Codes.Verify]. The number then needs no limiter beside them.
 //
 // A subject is whoever is limited: a phone number, an IP address, an account. A
 // [Limit] is an amount and an algorithm, such as a fixed window ([Window]) or a

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -125,15 +126,17 @@ func Example_headersForTokens() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	tokens, err := limiter.New(pool, "tokens", limiter.Policy{limiter.Window(1000, time.Minute)})
+	tokens, err := limiter.New(pool, "tokens", limiter.Policy{limiter.Window(1000, time.Minute), limiter.Monthly(1_000_000, time.UTC)})
 	if err != nil {
 		log.Fatal(err)
 	}
 	tenantOf := func(*http.Request) string { return "acme" } // your authentication
 
 	setTokenHeaders := func(w http.ResponseWriter, res limiter.Result) {
+		fewest := math.MaxInt
 		for _, s := range res.Rules {
-			if s.Limiter == "tokens" {
+			if s.Limiter == "tokens" && !s.Shadow && s.Remaining < fewest {
+				fewest = s.Remaining
 				w.Header().Set("X-RateLimit-Limit-Tokens", strconv.Itoa(s.Limit))
 				w.Header().Set("X-RateLimit-Remaining-Tokens", strconv.Itoa(s.Remaining))
 			}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -16,9 +17,10 @@ func newObserver(provider metric.MeterProvider) (func(context.Context, limiter.E
 	duration, err := provider.Meter("gateway").Float64Histogram("limiter.operation.duration",
 		metric.WithUnit("s"), metric.WithExplicitBucketBoundaries(0.0005, 0.002, 0.01, 0.05, 0.25, 1))
 	return func(ctx context.Context, e limiter.Event) {
+		isOwnRefusal := func(s limiter.Status) bool { return s.Limiter == e.Limiter && s.RetryAfter > 0 && !s.Shadow }
 		outcome := "ok"
 		switch {
-		case e.Result.RetryAfter > 0 && e.Result.Limiter == e.Limiter:
+		case slices.ContainsFunc(e.Result.Rules, isOwnRefusal):
 			outcome = "refused_by_" + e.Limiter
 		case e.Result.RetryAfter > 0: // every limiter in a decision gets its event
 			outcome = "skipped"

@@ -51,6 +51,9 @@ func newGateway(plansYAML []byte, pool limiter.Pool, observer limiter.Option) (*
 	} else if err != nil {
 		return nil, fmt.Errorf("reading the plans: %w", err)
 	}
+	if err := c.checkSettings(); err != nil {
+		return nil, fmt.Errorf("reading the plans: %w", err)
+	}
 	plans, err := c.newPlans(pool, observer)
 	if err != nil {
 		return nil, err
@@ -70,6 +73,18 @@ func newGateway(plansYAML []byte, pool limiter.Pool, observer limiter.Option) (*
 		g.byName[name], g.byKey[hash] = t, t
 	}
 	return g, nil
+}
+
+func (c *config) checkSettings() error {
+	switch {
+	case c.Replicas < 1:
+		return errors.New("replicas must be 1 or more")
+	case c.Timeout <= 0:
+		return errors.New("timeout must be a duration, such as 500ms")
+	case len(c.Tenants) == 0:
+		return errors.New("tenants is missing")
+	}
+	return nil
 }
 
 func (c *config) newPlans(pool limiter.Pool, observer limiter.Option) (map[string]plan, error) {

@@ -307,6 +307,10 @@ func TestAFirstTryThatIsRefusedIsOnlyToldToWait(t *testing.T) {
 	assert.Contains(t, refused.text(), "Mobile number Try again in 60 s.")
 	assert.Equal(t, "60", refused.retryAfter)
 
+	s.Advance(time.Minute)
+	s.browser(elsewhere).send(number)
+	assert.Contains(t, s.browser(home).send(number).text(), "Mobile number Try again in 59 min.")
+
 	for i := range 8 { // the last meets the cap of its range
 		refused = s.browser(fmt.Sprint("203.0.113.", i)).send(fmt.Sprintf("1371234%04d", i))
 	}
@@ -341,13 +345,13 @@ func TestTheFormSaysWhatIsWrongWithANumber(t *testing.T) {
 	for typed, want := range map[string]string{
 		"+44 7911 123456":         "The number's country, Guernsey, is not accepted.",
 		"+870 773 111 632":        "The number belongs to no country, and is not accepted.",
-		"415 555 2671":            "and the country code. It was read as a number in China.",
-		"135 1234 567":            "a valid mobile. It was read as a number in China.",
+		"415 555 2671":            "This was read as a number in China. The number is a landline, not a mobile; for another country, begin with + and the country code.",
+		"135 1234 567":            "This was read as a number in China. The number is too short to be a valid mobile.",
 		"+86 135 1234 567":        "The number is too short to be a valid mobile.",
 		"call me":                 "The number has letters in it.",
 		strings.Repeat("1", 300):  "The number is too long.",
 		strings.Repeat("1", 5000): "The number is too long.",
 	} {
-		assert.Contains(t, b.send(typed).text(), want+" Send code")
+		assert.Contains(t, b.send(typed).text(), "Mobile number "+want+" Send code")
 	}
 }

@@ -89,7 +89,7 @@ func (a *app) refuseToSend(v *visit, number string) error {
 		return err
 	}
 	v.RetryIn = wait(status.RetryAfter)
-	if status.Rule != tries { // a cooldown or a cap, which a first try can meet
+	if status.Rule != tries { // others may have used up the number or its range
 		return v.show(numberPage, http.StatusTooManyRequests, "")
 	}
 	return v.show(numberPage, http.StatusTooManyRequests, "Too many tries.")

@@ -14,8 +14,8 @@ const codeLife = 5 * time.Minute
 // limits holds the codes, and every limit on sending and guessing them.
 type limits struct {
 	codes *limiter.Codes
-	// Browsers with the number's device token have limits of their own, so that a
-	// stranger cannot lock them out, even from the same IP address.
+	// Browsers with the number's device token have limits of their own, which a
+	// stranger with no token cannot spend, even from the same IP address.
 	trusted, untrusted sendLimits
 	guessesByIP        *limiter.Limiter // only for browsers with no token
 
@@ -48,7 +48,7 @@ type reviewer struct {
 	until          time.Time
 }
 
-// tries names the limits that count the tries of one number or IP address.
+// tries names the limits that count the tries of an IP address.
 const tries = "tries"
 
 func newLimits(pool limiter.Pool, secrets secrets, reviewer reviewer) (*limits, error) {
@@ -67,8 +67,7 @@ func newLimits(pool limiter.Pool, secrets secrets, reviewer reviewer) (*limits, 
 		TTL:     codeLife,
 		// A number has these sends twice: for browsers with its device token, and
 		// for all others. Together they fit a provider's cap of 10 a day.
-		Sends:   limiter.Policy{limiter.Cooldown(time.Minute), hourly(2), daily(5)},
-		Guesses: limiter.Policy{daily(20)},
+		Sends: limiter.Policy{limiter.Cooldown(time.Minute), limiter.Sliding(2, time.Hour), limiter.Sliding(5, 24*time.Hour)},
 	}, codeOpts...)
 	l.untrusted.byIP, errs[1] = limiter.New(pool, "login-sends", limiter.Policy{hourly(10), daily(30)}, hashed)
 	l.trusted.byIP, errs[2] = limiter.New(pool, "login-trusted-sends", limiter.Policy{hourly(10), daily(30)}, hashed)

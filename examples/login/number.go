@@ -23,7 +23,7 @@ func explainNumber(typed, home string, err error) string {
 	// If the error is another with no home country, that country is part of the cause.
 	_, withNoHome := phone.Normalize(typed, "")
 	if errors.Is(withNoHome, phone.ErrFormat) && withNoHome.Error() != err.Error() {
-		return problem + " It was read as a number in " + countryName(home) + "."
+		return "This was read as a number in " + countryName(home) + ". " + problem
 	}
 	return problem
 }
