@@ -86,11 +86,16 @@ type callerLimits struct {
 
 func (l *limits) of(ctx context.Context, c caller) (callerLimits, error) {
 	codes := l.codes.Device(c.deviceToken)
-	status, err := codes.Peek(ctx, c.target)
-	if status.Trusted {
-		return callerLimits{codes: codes, sends: l.trusted.requests(c)}, err
+	if c.deviceToken != "" {
+		status, err := codes.Peek(ctx, c.target)
+		if err != nil {
+			return callerLimits{}, err
+		}
+		if status.Trusted {
+			return callerLimits{codes: codes, sends: l.trusted.requests(c)}, nil
+		}
 	}
-	return callerLimits{codes: codes, sends: l.untrusted.requests(c), guesses: []limiter.Request{l.guessesByIP.For(c.ip)}}, err
+	return callerLimits{codes: codes, sends: l.untrusted.requests(c), guesses: []limiter.Request{l.guessesByIP.For(c.ip)}}, nil
 }
 
 func (s sendLimits) requests(c caller) []limiter.Request {
