@@ -64,6 +64,21 @@ func (c client) post(maxTokens int, prompt string) response {
 	})
 }
 
+// startPost sends a prompt with the default Max-Tokens. The call stays in progress until finish is called.
+func (c client) startPost(prompt string) (finish func() response) {
+	body, upload := io.Pipe()
+	posted := make(chan response)
+	go func() {
+		posted <- c.do(http.MethodPost, "/v1/complete", body, func(r *http.Request) { r.Header.Set("X-API-Key", c.key) })
+	}()
+	_, err := io.WriteString(upload, prompt)
+	require.NoError(c.t, err)
+	return func() response {
+		require.NoError(c.t, upload.Close())
+		return <-posted
+	}
+}
+
 func (c client) usage() response {
 	return c.do(http.MethodGet, "/v1/usage", nil, func(r *http.Request) { r.Header.Set("X-API-Key", c.key) })
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -164,20 +163,13 @@ func TestTokensAreReservedAndThenSettled(t *testing.T) {
 func TestHTTPAndGRPCShareCallsInProgress(t *testing.T) {
 	f := start(t, plansWith())
 	s := f.mustChat(10, "one")
-	body, upload := io.Pipe()
-	posted := make(chan response)
-	go func() {
-		posted <- f.do(http.MethodPost, "/v1/complete", body, func(r *http.Request) { r.Header.Set("X-API-Key", f.key) })
-	}()
-	_, err := io.WriteString(upload, "two")
-	require.NoError(t, err)
+	finishPost := f.startPost("two")
 	require.Eventually(t, func() bool { return tokensCharged(t, f.gateway) == 10+256 }, time.Minute, 5*time.Millisecond)
 
 	assert.Equal(t, 429, f.post(10, "three").status)
-	require.NoError(t, upload.Close())
-	assert.Equal(t, "TWO\n", (<-posted).body)
+	assert.Equal(t, "TWO\n", finishPost().body)
 	other := f.mustChat(10, "three")
-	_, err = f.unary(10, "four")
+	_, err := f.unary(10, "four")
 	assert.Equal(t, time.Minute, retryDelay(t, err))
 	require.NoError(t, s.end())
 	assert.Equal(t, 200, f.post(10, "four").status)

@@ -4,9 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -90,13 +88,7 @@ func TestOnSIGTERMCallsInProgressEndAndAreSettled(t *testing.T) {
 	c, process := startGateway(t, url, plans)
 	g, _ := connect(t, url, plans)
 	stream := c.mustChat(500, "one")
-	body, upload := io.Pipe()
-	posted := make(chan response)
-	go func() {
-		posted <- c.do(http.MethodPost, "/v1/complete", body, func(r *http.Request) { r.Header.Set("X-API-Key", c.key) })
-	}()
-	_, err := io.WriteString(upload, "two")
-	require.NoError(t, err)
+	finishPost := c.startPost("two")
 	require.Eventually(t, func() bool { return tokensCharged(t, g) == 500+256 }, time.Minute, 5*time.Millisecond)
 
 	require.NoError(t, process.Process.Signal(syscall.SIGTERM))
@@ -108,8 +100,7 @@ func TestOnSIGTERMCallsInProgressEndAndAreSettled(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "THREE", reply)
 	require.NoError(t, stream.end())
-	require.NoError(t, upload.Close())
-	assert.Equal(t, "TWO\n", (<-posted).body)
+	assert.Equal(t, "TWO\n", finishPost().body)
 
 	require.NoError(t, process.Wait())
 	assert.Equal(t, 3, tokensCharged(t, g))

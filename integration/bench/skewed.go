@@ -8,7 +8,7 @@ import (
 )
 
 // skewedRaces returns the races of WithPrefetch: those in which a few subjects make most
-// of the calls, and two on uniform traffic, where it can only cost.
+// of the calls, and two on uniform traffic, which show what it costs.
 func skewedRaces(phones []string) (all []race) {
 	one, tenants, users := phones[:1], phones[:100], phones[:min(len(phones), 10_000)]
 	window := setup{policy: "window"}

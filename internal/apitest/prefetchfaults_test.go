@@ -18,16 +18,17 @@ import (
 	"github.com/limiter/limiter/memory"
 )
 
-// A lagging is a pool on which a test can make the reply to the next script call late.
+// A lagging is a pool on which a test can delay the next script call, or its reply.
 type lagging struct {
 	*tap
-	next atomic.Int64
+	callDelay, replyDelay atomic.Int64
 }
 
 func newLagging(pool Pool) *lagging {
 	p := &lagging{}
 	p.tap = &tap{Pool: pool, around: func(_ []any, run func() (any, error)) (any, error) {
-		defer time.Sleep(time.Duration(p.next.Swap(0)))
+		defer time.Sleep(time.Duration(p.replyDelay.Swap(0)))
+		time.Sleep(time.Duration(p.callDelay.Swap(0)))
 		return run()
 	}}
 	return p
@@ -35,7 +36,7 @@ func newLagging(pool Pool) *lagging {
 
 // startLate starts a call whose reply is late by d, and returns when Redis has run it.
 func (p *lagging) startLate(d time.Duration, call func()) {
-	p.next.Store(int64(d))
+	p.replyDelay.Store(int64(d))
 	go call()
 	synctest.Wait()
 }
@@ -103,16 +104,10 @@ func TestUnitsThatArePutBackAfterTheirAllotmentHasEndedAreRefunded(t *testing.T)
 
 func TestARefusalWaitsForARefundThatIsOnItsWay(t *testing.T) {
 	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
-		var slow atomic.Bool
-		pool := &tap{Pool: server, around: func(_ []any, run func() (any, error)) (any, error) {
-			if slow.Swap(false) {
-				time.Sleep(100 * ms)
-			}
-			return run()
-		}}
+		pool := newLagging(server)
 		l := build(t, pool, "test", Policy{Window(1000, hour)}, WithPrefetch())
 		admitTimes(t, l, 9)
-		slow.Store(true)
+		pool.callDelay.Store(int64(100 * ms))
 		passALife()
 		admit(t, l.For("alice").Cost(991))
 	})
@@ -245,16 +240,11 @@ func TestARefusalIsAskedAgainIfAnAllotmentCameOrWentMeanwhile(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
-				var before, after atomic.Int64 // the delays of the next script call
-				pool := &tap{Pool: server, around: func(_ []any, run func() (any, error)) (any, error) {
-					defer time.Sleep(time.Duration(after.Swap(0)))
-					time.Sleep(time.Duration(before.Swap(0)))
-					return run()
-				}}
+				pool := newLagging(server)
 				l := build(t, pool, "test", Policy{Window(1000, hour)}, WithPrefetch())
 				admitTimes(t, l, c.before)
-				before.Store(int64(100 * ms))
-				after.Store(int64(c.lateReply))
+				pool.callDelay.Store(int64(100 * ms))
+				pool.replyDelay.Store(int64(c.lateReply))
 				var res Result
 				var costly sync.WaitGroup
 				costly.Go(func() { res = askAll(t, l.For("alice").Cost(1000-9)) })

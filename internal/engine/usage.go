@@ -14,7 +14,7 @@ type Usage struct {
 }
 
 // ReadUsage peeks at the request's limits in the store itself: not in the refusal
-// cache, an allotment or the share. No limit makes it an error.
+// cache, an allotment or the share. A Between that is over is no error.
 func ReadUsage(ctx context.Context, r Request) ([]Usage, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
