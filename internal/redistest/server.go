@@ -7,6 +7,7 @@ package redistest
 import (
 	"bytes"
 	"cmp"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -87,6 +88,9 @@ func (s *Server) launch() bool {
 	_ = os.Remove(filepath.Join(s.dir, "log"))
 	cmd := exec.Command(s.command[0], s.command[1:]...)
 	cmd.Dir = s.dir
+	// Redis forks to write a snapshot. The child inherits this pipe, so Wait waits for it too.
+	cmd.Stdout = io.Discard
+	cmd.WaitDelay = 10 * time.Second // on Redis 6.2, the child of a diskless sync may never end
 	require.NoError(s.t, cmd.Start())
 	exited := make(chan struct{})
 	s.process, s.exited = cmd.Process, exited
@@ -116,7 +120,8 @@ func (s *Server) log() []byte {
 	return text
 }
 
-// Kill ends the process at once.
+// Kill ends the process at once. It then waits for any child process, which could
+// otherwise write to the directory while the test removes it.
 func (s *Server) Kill() {
 	if s.process != nil {
 		_ = s.process.Kill()
