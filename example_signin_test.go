@@ -15,6 +15,9 @@ import (
 	"github.com/limiter/limiter/phone"
 )
 
+// mistyped returns another code of the same length.
+func mistyped(digits string) string { return string(digits[0]^1) + digits[1:] }
+
 // Wrong passwords slow down one account, and use up an IP address's hourly quota.
 func Example_passwordGuessing() {
 	ctx, pool := context.Background(), stoppedPool()
@@ -104,7 +107,6 @@ func Example_changingANumber() {
 	}
 
 	oldDigits, newDigits := must(codes.Issue(ctx, from)).Digits(), must(codes.Issue(ctx, to)).Digits()
-	mistyped := func(digits string) string { return string(digits[0]^1) + digits[1:] }
 	fmt.Println(confirm(mistyped(oldDigits), newDigits))
 	fmt.Println(confirm(oldDigits, mistyped(newDigits)))
 	fmt.Println(confirm(oldDigits, newDigits))
@@ -236,7 +238,7 @@ func Example_shareOfCodesVerified() {
 		target := limiter.Target{To: number}
 		digits := must(codes.Issue(ctx, target)).Digits()
 		if strings.HasPrefix(number, "+44") {
-			digits = string(digits[0]^1) + digits[1:]
+			digits = mistyped(digits)
 		}
 		_ = codes.Verify(ctx, target, digits)
 	}

@@ -54,37 +54,38 @@ func passALife() {
 	synctest.Wait()
 }
 
-// prefetched has each kind of limit that is prefetched, with room for a million.
-var prefetched = map[string]Limit{
-	"window": Window(1e6, hour), "daily": Daily(1e6, shanghai), "monthly": Monthly(1e6, time.UTC),
-	"between": Between(1e6, time.Unix(0, 0), noon), "bucket": Bucket(1e6, 400*day, 1e6),
+// withEachPrefetchedLimit is asTimePasses for each kind of limit that is prefetched, with room for a million.
+func withEachPrefetchedLimit(t *testing.T, test func(t *testing.T, pool Pool, policy Policy)) {
+	for name, limit := range map[string]Limit{
+		"window": Window(1e6, hour), "daily": Daily(1e6, shanghai), "monthly": Monthly(1e6, time.UTC),
+		"between": Between(1e6, time.Unix(0, 0), noon), "bucket": Bucket(1e6, 400*day, 1e6),
+	} {
+		t.Run(name, func(t *testing.T) {
+			asTimePasses(t, func(t *testing.T, pool Pool) { test(t, pool, Policy{limit}) })
+		})
+	}
 }
 
 func TestAHotCounterIsPaidInAdvanceAndEndsUpExact(t *testing.T) {
 	t.Parallel()
-	for name, limit := range prefetched {
-		t.Run(name, func(t *testing.T) {
-			asTimePasses(t, func(t *testing.T, pool Pool) {
-				policy := Policy{limit}
-				l := build(t, pool, "test", policy, WithPrefetch())
-				admitTimes(t, l, 8)
-				assert.Equal(t, 8, charged(t, pool, policy))
-				admitTimes(t, l, 1)
-				assert.Equal(t, 9+4, charged(t, pool, policy), "half of the recent units are fetched")
+	withEachPrefetchedLimit(t, func(t *testing.T, pool Pool, policy Policy) {
+		l := build(t, pool, "test", policy, WithPrefetch())
+		admitTimes(t, l, 8)
+		assert.Equal(t, 8, charged(t, pool, policy))
+		admitTimes(t, l, 1)
+		assert.Equal(t, 9+4, charged(t, pool, policy), "half of the recent units are fetched")
 
-				for admitted := 10; admitted <= 100; admitted++ {
-					require.Equal(t, million-admitted, admitTimes(t, l, 1).Remaining)
-					require.Equal(t, []int{1e6 - admitted}, left(t, l, "alice"))
-					require.GreaterOrEqual(t, charged(t, pool, policy), admitted)
-				}
-				time.Sleep(999 * ms)
-				assert.Greater(t, charged(t, pool, policy), 100)
-				time.Sleep(ms)
-				synctest.Wait()
-				assert.Equal(t, 100, charged(t, pool, policy))
-			})
-		})
-	}
+		for admitted := 10; admitted <= 100; admitted++ {
+			require.Equal(t, million-admitted, admitTimes(t, l, 1).Remaining)
+			require.Equal(t, []int{1e6 - admitted}, left(t, l, "alice"))
+			require.GreaterOrEqual(t, charged(t, pool, policy), admitted)
+		}
+		time.Sleep(999 * ms)
+		assert.Greater(t, charged(t, pool, policy), 100)
+		time.Sleep(ms)
+		synctest.Wait()
+		assert.Equal(t, 100, charged(t, pool, policy))
+	})
 }
 
 // countingCalls runs a test in a bubble, with a pool on miniredis that counts its script calls.
@@ -275,20 +276,15 @@ func TestAnotherLimitsRefusalPutsTheUnitsBack(t *testing.T) {
 
 func TestARefundGivesBackOnlyTheUnitsOfItsOwnCall(t *testing.T) {
 	t.Parallel()
-	for name, limit := range prefetched {
-		t.Run(name, func(t *testing.T) {
-			asTimePasses(t, func(t *testing.T, pool Pool) {
-				policy := Policy{limit}
-				l := build(t, pool, "test", policy, WithPrefetch())
-				fetched := admitTimes(t, l, 9)
-				paid := admitTimes(t, l, 1)
-				require.NoError(t, fetched.Refund(ctx))
-				assert.Equal(t, 9, charged(t, pool, policy))
-				require.NoError(t, paid.Refund(ctx))
-				assert.Equal(t, 8, charged(t, pool, policy))
-			})
-		})
-	}
+	withEachPrefetchedLimit(t, func(t *testing.T, pool Pool, policy Policy) {
+		l := build(t, pool, "test", policy, WithPrefetch())
+		fetched := admitTimes(t, l, 9)
+		paid := admitTimes(t, l, 1)
+		require.NoError(t, fetched.Refund(ctx))
+		assert.Equal(t, 9, charged(t, pool, policy))
+		require.NoError(t, paid.Refund(ctx))
+		assert.Equal(t, 8, charged(t, pool, policy))
+	})
 }
 
 func TestAnUpdateByAnyLimiterOnThePoolEndsTheAllotmentAndCoolsTheCounter(t *testing.T) {
