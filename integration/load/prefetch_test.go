@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strconv"
 	"sync"
@@ -52,18 +51,10 @@ func BenchmarkPrefetchRoundTrips(b *testing.B) {
 				run(warmUp)
 				server.Do("CONFIG", "RESETSTAT")
 				calls := run(length)
-				b.ReportMetric(scriptCalls(b, server)/float64(calls), "round-trips/call")
+				b.ReportMetric(float64(server.CommandCount("evalsha"))/float64(calls), "round-trips/call")
 			})
 		}
 	}
-}
-
-func scriptCalls(b *testing.B, server *redistest.Server) float64 {
-	found := regexp.MustCompile(`cmdstat_evalsha:calls=(\d+)`).FindSubmatch(server.Do("INFO", "commandstats").([]byte))
-	require.NotNil(b, found)
-	calls, err := strconv.ParseFloat(string(found[1]), 64)
-	require.NoError(b, err)
-	return calls
 }
 
 const (

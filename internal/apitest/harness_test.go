@@ -3,7 +3,6 @@ package apitest
 import (
 	"context"
 	"errors"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -158,13 +157,4 @@ func noRedis(t *testing.T) limiter.Pool {
 // deadPool returns a pool whose server refuses connections.
 func deadPool() *redis.Pool {
 	return &redis.Pool{Dial: func() (redis.Conn, error) { return nil, syscall.ECONNREFUSED }}
-}
-
-// commandCount returns how often a server has run a command, in scripts too.
-func commandCount(t *testing.T, server *redistest.Server, command string) int {
-	_, stats, _ := strings.Cut(string(server.Do("INFO", "commandstats").([]byte)), "cmdstat_"+command+":calls=")
-	calls, _, _ := strings.Cut(stats, ",")
-	n, err := strconv.Atoi(calls)
-	require.NoError(t, err)
-	return n
 }

@@ -2,8 +2,6 @@ package apitest
 
 import (
 	"fmt"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -103,7 +101,7 @@ func TestAFullSlidingLimitTakesFewCommands(t *testing.T) {
 		s.Advance(pause)
 		server.Do("CONFIG", "RESETSTAT")
 		assert.Equal(t, pause > 0, allow(t, l, "alice").Allowed)
-		assert.Less(t, commandCount(t, server, "lindex"), 30)
+		assert.Less(t, server.CommandCount("lindex"), 30)
 	}
 }
 
@@ -125,11 +123,7 @@ func TestVerifyWithNoCodeStoresNothingForTheRecipient(t *testing.T) {
 func commandsOf(server *redistest.Server, call func()) map[string]int {
 	server.Do("CONFIG", "RESETSTAT")
 	call()
-	counts := map[string]int{}
-	stats := regexp.MustCompile(`cmdstat_(\w+):calls=(\d+)`)
-	for _, stat := range stats.FindAllStringSubmatch(string(server.Do("INFO", "commandstats").([]byte)), -1) {
-		counts[stat[1]], _ = strconv.Atoi(stat[2])
-	}
+	counts := server.CommandCounts()
 	delete(counts, "config")
 	delete(counts, "ping") // of a connection that a loaded machine has left idle
 	return counts

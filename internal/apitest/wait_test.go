@@ -57,7 +57,7 @@ func TestWaitersDoNotStampede(t *testing.T) {
 	}))
 	// Each decision reads the key's life once. If all woke for each opening,
 	// there would be 1,830.
-	assert.Less(t, commandCount(t, server, "pttl"), 5*waiters)
+	assert.Less(t, server.CommandCount("pttl"), 5*waiters)
 }
 
 func TestASleepingWaiterReturnsAsSoonAsItIsCancelled(t *testing.T) {
