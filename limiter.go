@@ -213,8 +213,8 @@ func (l *Limiter) Charge(ctx context.Context, subject string, n int) error {
 	return update(ctx, "charge", engine.Charge, l.For(subject).Cost(n))
 }
 
-// Reset clears the subject's counters for the limits that apply now. It ends a
-// block only if one of them is a [Blocklist].
+// Reset clears the subject's counters for the limits that apply now. The refund of an
+// earlier charge, in any process, then credits nothing. A block stays: see [Limiter.Unblock].
 func (l *Limiter) Reset(ctx context.Context, subject string) error {
 	return update(ctx, "reset", engine.Reset, l.For(subject))
 }

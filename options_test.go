@@ -65,5 +65,5 @@ func TestPrefixAndNormalizer(t *testing.T) {
 	assert.ErrorIs(t, err, ErrInvalid)
 	assert.ErrorIs(t, err, errNoAt)
 	require.NoError(t, l.Reset(t.Context(), "ANN@example.com"))
-	assert.Empty(t, server.Keys())
+	assert.True(t, storetest.Allow(t, l, "ann@example.com").Allowed)
 }

@@ -23,7 +23,7 @@ func newTrial(pool limiter.Pool, opts ...limiter.Option) (t trial, err error) {
 	everyKind := limiter.Policy{
 		limiter.Window(1, scratchTTL), limiter.Cooldown(scratchTTL), limiter.Sliding(1, scratchTTL), limiter.Bucket(1, scratchTTL, 1),
 		limiter.Concurrent(1, scratchTTL), limiter.Backoff(scratchTTL, scratchTTL), limiter.Blocklist(),
-		limiter.Daily(2, time.UTC), // never the one that refuses, since the day may end meanwhile
+		limiter.RuleFunc(shortBetween),
 	}
 	t.limits, err = limiter.New(pool, name, everyKind, opts...)
 	if err != nil {
@@ -41,6 +41,13 @@ func newTrial(pool limiter.Pool, opts ...limiter.Option) (t trial, err error) {
 		Secrets: [][]byte{[]byte(rand.Text() + rand.Text())}, TTL: scratchTTL, Sends: once, Guesses: once,
 	}, opts...)
 	return t, err
+}
+
+// shortBetween stands for a calendar limit, whose reset would leave a tombstone until midnight.
+// It is never the rule that refuses, since its span may end meanwhile.
+func shortBetween(_ context.Context, _ string, now time.Time) (limiter.Limit, error) {
+	start := now.Truncate(scratchTTL)
+	return limiter.Between(2, start, start.Add(scratchTTL)), nil
 }
 
 // run returns the first error, or errWrongAnswer.

@@ -72,7 +72,7 @@ func newStore(opts []Option) (store.Store, error) {
 	case o.maxKeys < 1:
 		return nil, fmt.Errorf("memory: WithMaxKeys: n must be at least 1, not %d", o.maxKeys)
 	}
-	return store.TrackResets(memstore.New(o.clock, o.maxKeys)), nil
+	return memstore.New(o.clock, o.maxKeys), nil
 }
 
 // GetContext returns an error, because there is no Redis to connect to.

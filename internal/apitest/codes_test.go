@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -17,6 +18,7 @@ import (
 
 	. "github.com/limiter/limiter"
 	"github.com/limiter/limiter/internal/redistest"
+	"github.com/limiter/limiter/memory"
 )
 
 var noSendLimit = Policy{Unlimited()}
@@ -177,4 +179,13 @@ func TestABadFixedCodeStopsTheStartAndIsNotQuoted(t *testing.T) {
 	assert.NoError(t, start(nil, noon))
 	_, err := New(noRedis(t), "test", plenty, WithFixedCodes(good, noon))
 	assert.ErrorContains(t, err, "WithFixedCodes")
+}
+
+func TestTheRefundOfACodeIsObservedOnceByEachLimiter(t *testing.T) {
+	var heard []string
+	observe := WithObserver(func(_ context.Context, e Event) { heard = append(heard, e.Limiter+" "+e.Op+" "+e.Subject) })
+	pool := memory.NewPool()
+	code := issue(t, buildCodes(t, pool, CodesConfig{}, observe), login, build(t, pool, "ip", plenty, observe).For("home"))
+	require.NoError(t, errors.Join(code.Refund(ctx), code.Refund(ctx)))
+	assert.Equal(t, []string{"ip issue home", "codes issue alice", "ip refund home", "codes refund alice"}, heard)
 }

@@ -215,7 +215,7 @@ func TestResetAndUnblockAlwaysActOnTheShare(t *testing.T) {
 		require.NoError(t, l.Reset(ctx, "alice"))
 		require.NoError(t, l.Unblock(ctx, "bob"))
 		outage.begin()
-		assert.Equal(t, []int{5}, left(t, l, "alice"))
+		assert.Equal(t, []int{5, 0}, left(t, l, "alice"))
 		assert.Equal(t, []int{4}, left(t, l, "bob"))
 	})
 }

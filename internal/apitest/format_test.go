@@ -174,3 +174,32 @@ func TestFormat1DeviceTokensAreRead(t *testing.T) {
 		assert.True(t, trusts(t, buildCodes(t, memory.NewPool(), CodesConfig{}), "AAAA4AnIXAABAgMEkCEMlZTX07ApbgoJ7eDhYLjd", "alice"))
 	})
 }
+
+func TestFormat1TombstonesAreWritten(t *testing.T) {
+	onBoth(t, noon, func(t *testing.T, s store) {
+		const key = "rl:{api:alice}:w60000.reset"
+		l := build(t, s.Pool(), "api", Policy{Window(5, minute)})
+		allow(t, l, "alice")
+		s.Advance(7 * ms)
+		require.NoError(t, l.Reset(ctx, "alice"))
+		assert.Equal(t, map[string]time.Duration{key: minute - 7*ms}, ttls(t, s.Pool()))
+		assert.Regexp(t, `^1768478400007000 \d+$`, fmt.Sprintf("%s", do(t, s.Pool(), "GET", key)))
+	})
+}
+
+// No process has a number as high as 2^53, so these tombstones are another one's.
+func TestFormat1TombstonesAreRead(t *testing.T) {
+	for tombstone, remaining := range map[string]int{
+		"1768478399999999 9007199254740992": 5,
+		"1768478400000000 9007199254740992": 4,
+		"1768478400000001 9007199254740992": 4,
+	} {
+		onBoth(t, noon, func(t *testing.T, s store) {
+			l := build(t, s.Pool(), "api", Policy{Window(5, minute)})
+			res := allow(t, l, "alice")
+			record{"rl:{api:alice}:w60000.reset", minute, tombstone, nil}.load(t, s.Pool())
+			require.NoError(t, res.Refund(ctx))
+			assert.Equal(t, []int{remaining}, left(t, l, "alice"), tombstone)
+		})
+	}
+}

@@ -217,7 +217,9 @@ func (m *model) block() *block {
 
 func (m *model) reset(now int64) {
 	for _, s := range m.specs {
-		delete(m.counters, s.at(now).key())
+		if s.kind != "blocked" {
+			delete(m.counters, s.at(now).key())
+		}
 	}
 }
 

@@ -204,7 +204,6 @@ func (r *race) cancel(t *rapid.T, p *process) {
 
 // reset resets the subject, and opens its next window at once, in the store as in the model.
 func (r *race) reset(t *rapid.T, p *process) {
-	time.Sleep(5 * ms) // a window is known by its end
 	require.NoError(t, p.plain.Reset(ctx, "alice"))
 	r.model.reset(r.now())
 	r.receipts = nil

@@ -202,13 +202,17 @@ func TestABrokenKeyOfANewRuleIsAnErrorUntilReset(t *testing.T) {
 	onBoth(t, noon, func(t *testing.T, s store) {
 		for suffix, limit := range map[string]Limit{"slots": Concurrent(5, hour), "backoff3600000": Backoff(hour, 0), "block": Blocklist()} {
 			l, key := build(t, s.Pool(), "test", Policy{Window(5, hour), limit}, WithFailOpen()), "rl:{test:alice}:"+suffix
+			mend := l.Reset
+			if suffix == "block" {
+				mend = l.Unblock
+			}
 			for _, r := range []record{{key, hour, "text", nil}, {key, hour, "", []string{"1"}}} {
 				r.load(t, s.Pool())
 				res, err := l.Allow(ctx, "alice")
 				assert.ErrorContains(t, err, "WRONGTYPE", suffix)
 				assert.False(t, res.Allowed)
 				assert.Equal(t, []string{key}, keys(t, s.Pool()))
-				require.NoError(t, l.Reset(ctx, "alice"))
+				require.NoError(t, mend(ctx, "alice"))
 				assert.Empty(t, keys(t, s.Pool()))
 			}
 		}

@@ -67,8 +67,6 @@ type Call[J any] struct {
 	Timeout  time.Duration
 	Start    time.Time // a recent reading of the clock
 	Deadline time.Time // when to give up: Start plus Timeout, or sooner
-	// Taken, if set, is called when a worker takes the job to send it. It must not block.
-	Taken func()
 	// Abandoned, if set, is called on another goroutine with a successful answer
 	// that arrives after Do has returned an error.
 	Abandoned func(Answer)

@@ -76,15 +76,7 @@ const (
 )
 
 // take reports whether a worker may send the call. If not, it has just ended unsent.
-func (p *pending[J]) take() bool {
-	if !p.state.CompareAndSwap(queued, taken) {
-		return false
-	}
-	if p.Taken != nil {
-		p.Taken()
-	}
-	return true
-}
+func (p *pending[J]) take() bool { return p.state.CompareAndSwap(queued, taken) }
 
 func (p *pending[J]) isOver() bool { return p.state.Load() == over }
 

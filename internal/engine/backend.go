@@ -31,7 +31,7 @@ func newBackend(pool redigo.Pool) (*Backend, error) {
 		return nil, err
 	}
 	b := &Backend{pool: pool, store: prefetch.Store{Behind: s}}
-	b.fallback = sync.OnceValue(func() store.Store { return store.TrackResets(newFallbackStore(b)) })
+	b.fallback = sync.OnceValue(func() store.Store { return newFallbackStore(b) })
 	return b, nil
 }
 
@@ -44,7 +44,7 @@ func storeOf(pool redigo.Pool) (store.Store, error) {
 	if d.Err != nil {
 		return nil, d.Err
 	}
-	return store.TrackResets(redisstore.New(d)), nil
+	return redisstore.New(d), nil
 }
 
 // backends finds the backend of a pool by the pool's hash. It keeps neither alive:

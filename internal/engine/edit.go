@@ -21,7 +21,7 @@ func Block(ctx context.Context, r Request, span int64) error {
 	return restrict(ctx, r, blockFor(span))
 }
 
-// Reset deletes the request's counters, and any block.
+// Reset deletes the request's counters.
 func Reset(ctx context.Context, r Request) error { return ResetAll(ctx, []Request{r}) }
 
 // ResetAll is Reset for several requests.
@@ -78,9 +78,12 @@ func chargeExcess(t *transaction, r *Request, limits []*Limit) error {
 	return nil
 }
 
+// reset leaves out blocks, which only unblock ends.
 func reset(t *transaction, r *Request, limits []*Limit) error {
 	for _, limit := range limits {
-		t.add(r, limit, store.Reset)
+		if limit.Kind != store.Block {
+			t.add(r, limit, store.Reset)
+		}
 	}
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/limiter/limiter/internal/driver"
 	"github.com/limiter/limiter/internal/store"
 )
 
@@ -144,16 +143,10 @@ func (set *changeSet) askAll(ctx context.Context, r *Request) ([]*Limit, error) 
 	return limits, nil
 }
 
-var errRefundForgotten = driver.Mark(
-	errors.New("limiter: nothing was given back, because the pool has forgotten which counters were reset since the charge"), ErrNever)
-
 // send applies the set, which is built, and notes the result in its changes.
 func (set *changeSet) send(ctx context.Context, within *timeout) error {
 	err := set.apply(ctx, within, set.build)
 	sent := err == nil || set.inDoubt
-	if err == nil && set.out.RefundForgotten {
-		err = errRefundForgotten
-	}
 	for _, c := range set.changes {
 		c.err, c.sent = err, sent
 	}

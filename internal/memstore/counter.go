@@ -3,7 +3,7 @@ package memstore
 import "github.com/limiter/limiter/internal/store"
 
 // counter is a fixed window: a count that expires when its span ends. A receipt's
-// detail is the window's end.
+// detail is the entry's ID.
 type counter struct{}
 
 const maxDebt = 1_000_000_000_000
@@ -21,12 +21,12 @@ func (counter) add(c *check) int64 {
 		c.expireAt(c.now() + c.Span)
 	}
 	c.entry.count = min(c.entry.count+c.Cost, maxDebt)
-	c.detail = c.entry.expires
+	c.detail = c.entry.id
 	return c.entry.count
 }
 
 func (counter) remove(c *check) {
-	if c.entry.expires != c.Receipt.Detail {
+	if c.entry.id != c.Receipt.Detail {
 		return
 	}
 	c.entry.count -= c.Cost

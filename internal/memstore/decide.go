@@ -155,7 +155,7 @@ func (t *transaction) decide(tx *store.Tx, out *store.Outcome) error {
 	return nil
 }
 
-func (t *transaction) update(out *store.Outcome) error {
+func (t *transaction) update() error {
 	if err := t.reserve(0, func(c *check) bool { return c.Action != store.Reset && c.Action != store.Refund }); err != nil {
 		return err
 	}
@@ -166,7 +166,6 @@ func (t *transaction) update(out *store.Outcome) error {
 			algorithms[c.Kind].add(c)
 		case c.Action == store.Reset && c.entry != nil:
 			c.deleteKey()
-			out.Cleared = append(out.Cleared, i)
 		case c.Action == store.Extend:
 			c.extend()
 		case c.Action == store.Refund && c.entry != nil:

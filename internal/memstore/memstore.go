@@ -125,7 +125,7 @@ func (t *transaction) apply(tx *store.Tx, out *store.Outcome) error {
 		t.checks[i].load()
 	}
 	if tx.Op == store.Update {
-		return t.update(out)
+		return t.update()
 	}
 	return t.decide(tx, out)
 }

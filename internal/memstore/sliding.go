@@ -2,7 +2,8 @@ package memstore
 
 import "slices"
 
-// sliding is a sliding window log. A receipt's mark is the time of its units.
+// sliding is a sliding window log. A receipt's mark is the time of its units, and
+// its detail is the entry's ID.
 type sliding struct{}
 
 // A unitLog has the time of each unit, oldest first.
@@ -27,6 +28,7 @@ func (sliding) add(c *check) int64 {
 		c.mark = max(c.mark, c.entry.expires-c.Span)
 	}
 	c.expireAt(c.mark + c.Span)
+	c.detail = c.entry.id
 	log := valueOf[unitLog](c.entry)
 	cost := min(c.Cost, maxUnits)
 	used := min(c.used+cost, maxUnits)
@@ -38,6 +40,9 @@ func (sliding) add(c *check) int64 {
 }
 
 func (sliding) remove(c *check) {
+	if c.entry.id != c.Receipt.Detail {
+		return
+	}
 	log := valueOf[unitLog](c.entry)
 	first, _ := slices.BinarySearch(log.times, c.Receipt.Mark)
 	after, _ := slices.BinarySearch(log.times, c.Receipt.Mark+1)

@@ -14,6 +14,7 @@ import (
 type entry struct {
 	key     *store.Key
 	subject string
+	id      int64 // random, so that a receipt can tell this entry from a later one of its key
 	expires int64
 	count   int64 // of a fixed window
 	value   any   // of any other key: see valueOf
@@ -77,7 +78,7 @@ func (t *table) insert(key *store.Key, subject string, hash uint64, expires int6
 		t.entries = map[uint64]*entry{}
 	}
 	// The subject may be a slice of a whole request.
-	e := &entry{key: key, subject: strings.Clone(subject), expires: expires, hash: hash, next: t.entries[hash]}
+	e := &entry{key: key, subject: strings.Clone(subject), id: newMark(), expires: expires, hash: hash, next: t.entries[hash]}
 	t.entries[hash] = e
 	t.peak = max(t.peak, len(t.entries))
 	t.byExpiry.Push(e)

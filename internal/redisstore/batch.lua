@@ -4,8 +4,8 @@
 --
 -- ARGV[1] holds doubles: a random number, and then runs of jobs that differ only
 -- in their keys. A run is a header, and then the checks that decide.lua reads.
--- The reply is the time, and then each job's answer: an error message, STALE, or
--- its report.
+-- The reply is the time in microseconds, and then each job's answer: an error
+-- message, STALE, or its report.
 --
 -- On a Cluster each job is a script call of its own, so whatever runs here
 -- before the first job must be cheap: no function is made until it is needed.
@@ -25,15 +25,15 @@ end
 
 -- Every decision of a batch is made at this time.
 local time = call('TIME')
-local millis = time[2] / 1000
-local now = time[1] * 1000 + millis - millis % 1
+local micros = time[1] * 1000000 + time[2]
+local now = (micros - micros % 1000) / 1000
 
 -- One MGET serves the batch. Whoever writes a string key notes its new value
 -- (false once deleted) for the jobs that follow.
 local fetched = call('MGET', unpack(KEYS))
 local written = {}
 
-local reply = {now, nil, nil, nil, nil, nil} -- with room for one job, so that it need not grow
+local reply = {micros, nil, nil, nil, nil, nil} -- with room for one job, so that it need not grow
 local size = 1 -- the cells of the reply that are filled
 local done = 0 -- the keys of the jobs that have run
 local keyCount = #KEYS

@@ -1,7 +1,7 @@
 -- Fixed windows (Window, Cooldown, Between) and blocks: an integer that expires
 -- when its span ends. check.extra is the end of a Between, and otherwise 0.
 --
--- A receipt has the window's TTL as its detail. Its mark is the call's round trip.
+-- A receipt has the window's TTL as its detail.
 --
 -- Reads: broken, call, int, miniredis, now, put, read.
 -- Writes: the entries of written.
@@ -52,19 +52,23 @@ local function add(check)
   return used
 end
 
--- An integer has no room for an identity, so a window is known by its end.
+-- A window can seem to end this much later than its receipt says. Before Redis 7.2 the
+-- clock moves during a script, and a key that migrates to another node ends a little later.
+local SLACK = 1000
+
+-- An integer has no room for an identity, so a window is known by its end. Only a reset
+-- lets the next window end within the slack, and that reset leaves a tombstone.
 local function sameWindow(check, receipt)
   local ends = receipt.at + receipt.detail
-  -- Before Redis 7.2 the clock moves during a script, by less than the round trip.
-  local slack = receipt.mark
-  -- On a miniredis that is left alone, it moves while the key's TTL stands still.
+  local slack = SLACK
+  -- On a miniredis that is left alone, the clock moves while the key's TTL stands still.
   if miniredis and check.ttl == receipt.detail then
-    slack = receipt.age
+    slack = slack + receipt.age
   end
   local endsNow = now + check.ttl
-  -- A key that migrates to another node ends a little later. But a window that opened
-  -- before the charge is no later one. miniredis's FastForward hides when it opened.
-  local openedBefore = not miniredis and endsNow - check.span < receipt.at
+  -- After a slower migration, a window that opened well before the charge is still no
+  -- later one. miniredis's FastForward hides when it opened.
+  local openedBefore = not miniredis and endsNow - check.span < receipt.at - SLACK
   return now < ends and (endsNow <= ends + slack or openedBefore)
 end
 

@@ -14,7 +14,7 @@
 -- memory, so that a decision then fails before it has changed anything. No function
 -- may touch a key that it has deleted or emptied: that fails while its hash slot migrates.
 --
--- Reads: KEYS, call, decode, fetched, input, miniredis, now.
+-- Reads: KEYS, call, decode, fetched, input, micros, miniredis, now.
 -- Writes: decide, and the entries of reply and written.
 
 local int, broken, read, put, expire
@@ -57,7 +57,8 @@ local codeAt -- where its code begins in the input
 
 -- prepare reads the checks of a run.
 local function prepare(first, total)
-  local SHADOW, SHARES_KEY, FORECAST, BETWEEN = 1, 2, 4, 3
+  local SHADOW, SHARES_KEY, USES_TOMBSTONE, FORECAST = 1, 2, 4, 8
+  local BETWEEN = 3 -- as in store.Kind
   prepared = first
   count = total
   sharing = false
@@ -68,16 +69,17 @@ local function prepare(first, total)
     -- Naming every field here lets Lua size the table once.
     local check = list[i] or {
       algorithm = false, n = 0, cost = 0, span = 0, extra = 0, action = 0, shadow = false, sharesKey = false, more = 0,
-      forcedWait = false, closed = false, key = false, used = 0, wait = 0, ttl = 0, at = 0, mark = 0, detail = 0,
+      usesTombstone = false, forcedWait = false, closed = false, key = false, used = 0, wait = 0, ttl = 0, at = 0, mark = 0, detail = 0,
     }
     list[i] = check
     check.algorithm = algorithm
     check.n, check.span = n, span
     check.cost, check.action = cost, action
     check.extra = extra
-    check.more = more -- where its receipt or its waits begin in the input
+    check.more = more -- where its receipt, its waits or the number of its reset begin in the input
     check.shadow = flags % (2 * SHADOW) >= SHADOW
     check.sharesKey = flags % (2 * SHARES_KEY) >= SHARES_KEY
+    check.usesTombstone = flags % (2 * USES_TOMBSTONE) >= USES_TOMBSTONE
 
     -- A check with a forced wait refuses whatever its key holds. A Between is
     -- closed outside its span, whose end is `extra`.
@@ -194,8 +196,16 @@ function decide(op, width, first, k, at)
   if op == SHORT_WINDOWS or op == SHORT_BUCKET then -- the short path has left this job
     op = ALLOW
   end
+  if op == UPDATE then
+    if not update then
+      include 'update'
+    end
+    local total, firstCheck = decode('<d', input, first)
+    prepare(firstCheck, total)
+    return update(k, at)
+  end
   if first ~= prepared then
-    local hasCode = op ~= ALLOW and op ~= PEEK and op ~= UPDATE
+    local hasCode = op ~= ALLOW and op ~= PEEK
     prepare(first, hasCode and width - 1 or width)
   end
 
@@ -207,11 +217,6 @@ function decide(op, width, first, k, at)
   elseif op == PEEK then
     test(k)
     return report(at)
-  elseif op == UPDATE then
-    if not update then
-      include 'update'
-    end
-    return update(k, at)
   end
 
   if not withCode then

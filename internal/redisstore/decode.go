@@ -25,9 +25,12 @@ var receiptCells = [...]int{store.Sliding: 1, store.Bucket: 3, store.Slots: 1, s
 // reportWidth returns the number of cells in a job's report, without any waits.
 func reportWidth(tx *store.Tx) int {
 	if tx.Op == store.Update {
-		return len(tx.Checks)
+		return 1
 	}
-	width := 2 * keyCount(tx)
+	width := 2 * len(tx.Checks)
+	if tx.Code != nil {
+		width += 2
+	}
 	for i := range tx.Checks {
 		width += receiptCells[tx.Checks[i].Kind]
 	}
@@ -38,9 +41,9 @@ func reportWidth(tx *store.Tx) int {
 }
 
 // split finds where each job's answer begins in a reply.
-func split(reply *batch.Reply, jobs []*store.Tx, answers []batch.Answer) error {
+func split(reply *batch.Reply, jobs []job, answers []batch.Answer) error {
 	cells, at := reply.Cells, 1 // after the time
-	for i, tx := range jobs {
+	for i, j := range jobs {
 		if at >= len(cells) {
 			return errMalformed
 		}
@@ -52,9 +55,9 @@ func split(reply *batch.Reply, jobs []*store.Tx, answers []batch.Answer) error {
 		case first == stale:
 			at++
 		case first == waits:
-			at += 1 + len(tx.Checks) + reportWidth(tx)
+			at += 1 + len(j.Checks) + reportWidth(j.Tx)
 		default:
-			at += reportWidth(tx)
+			at += reportWidth(j.Tx)
 		}
 	}
 	if at != len(cells) {
@@ -113,35 +116,31 @@ func (r *reader) text() string {
 	return ""
 }
 
+// A departure is what a receipt needs to know of the moment when its job was queued.
+type departure struct{ hostTime, resetEnded int64 }
+
+func departing(now time.Time) departure { return departure{now.UnixMilli(), resets.ended.Load()} }
+
 // decode copies a job's answer to out, so that nothing keeps the batch's reply.
-func decode(tx *store.Tx, answer batch.Answer, sent time.Time, out *store.Outcome) error {
+func decode(tx *store.Tx, answer batch.Answer, sent departure, out *store.Outcome) error {
 	r := reader{cells: answer.Reply.Cells}
-	*out = store.Outcome{Now: r.number(store.Forever), Readings: out.Readings[:0]}
+	micros := r.number(store.Forever)
+	*out = store.Outcome{Now: micros / 1000, Readings: out.Readings[:0]}
 	r.at = int(answer.At)
 	out.Stale = r.skip(stale)
 	switch {
 	case out.Stale:
 	case tx.Op == store.Update:
-		out.Cleared = r.cleared(tx)
+		r.number(0)
 	default:
-		roundTrip := answer.Reply.RoundTrip.Milliseconds() + 1 // the mark of a fixed window
-		r.readings(tx, out, store.Receipt{At: out.Now, Mark: roundTrip, HostTime: sent.UnixMilli()})
+		order := store.Order{Micros: micros, ResetEnded: sent.resetEnded, ResetBegun: resets.begun.Load()}
+		r.readings(tx, out, store.Receipt{At: out.Now, HostTime: sent.hostTime, Order: order})
 		r.code(tx, out)
 	}
 	if r.failed {
 		return errMalformed
 	}
 	return nil
-}
-
-// cleared reads an update's report.
-func (r *reader) cleared(tx *store.Tx) (indexes []int) {
-	for i := range tx.Checks {
-		if r.number(1) == 1 {
-			indexes = append(indexes, i)
-		}
-	}
-	return indexes
 }
 
 // readings reads a decision's report. Each receipt starts as a copy of base.

@@ -12,21 +12,20 @@ import (
 )
 
 // encode appends the key count, the keys of the jobs, and the one argument that batch.lua reads.
-func encode(args []any, jobs []*store.Tx) []any {
+func encode(args []any, jobs []job) []any {
 	var count, size int
-	for _, tx := range jobs {
-		for i := range keyCount(tx) {
+	for _, j := range jobs {
+		for k := range j.keys {
 			count++
-			size += keySize(keyAt(tx, i))
+			size += k.size()
 		}
 	}
 	args = append(args, count)
-	var keys strings.Builder // one allocation holds them all
-	keys.Grow(size)
-	for _, tx := range jobs {
-		for i := range keyCount(tx) {
-			key, subject := keyAt(tx, i)
-			args = append(args, writeKey(&keys, key, subject))
+	var names strings.Builder // one allocation holds them all
+	names.Grow(size)
+	for _, j := range jobs {
+		for k := range j.keys {
+			args = append(args, k.writeTo(&names))
 		}
 	}
 
@@ -44,15 +43,15 @@ func encode(args []any, jobs []*store.Tx) []any {
 
 // seed returns the random number that marks are made from. Fixed windows have no
 // marks, and Lua saves a copy of an argument that it has seen before.
-func seed(jobs []*store.Tx) int64 {
-	if len(jobs) == 1 && opOf(jobs[0]) == shortWindows {
+func seed(jobs []job) int64 {
+	if len(jobs) == 1 && opOf(jobs[0].Tx) == shortWindows {
 		return 0
 	}
 	return rand.Int64N(1 << 52)
 }
 
 // sameRun reports whether two jobs differ only in their keys. They may come from different limiters.
-func sameRun(a, b *store.Tx) bool {
+func sameRun(a, b job) bool {
 	if a.Op == store.Update || a.Code != nil { // these have receipts or a code of their own
 		return false
 	}
@@ -115,22 +114,26 @@ func (in input) setLength(start int) input {
 	return in
 }
 
-// addRun adds a run of jobs that are like tx.
-func (in input) addRun(tx *store.Tx, jobs int) input {
-	in = in.add(opOf(tx), int64(keyCount(tx)), int64(jobs), tx.From, tx.To, 0)
+// addRun adds a run of jobs that are like j.
+func (in input) addRun(j job, jobs int) input {
+	in = in.add(opOf(j.Tx), int64(j.keyCount()), int64(jobs), j.From, j.To, 0)
 	start := len(in)
-	for i := range tx.Checks {
-		in = in.addCheck(&tx.Checks[i], tx.Forecast)
+	if j.Op == store.Update {
+		in = in.add(int64(len(j.Checks)))
 	}
-	if tx.Code != nil {
-		text, _ := json.Marshal(tx.Code) // strings and numbers cannot fail
+	for i := range j.Checks {
+		in = in.addCheck(j, &j.Checks[i])
+	}
+	if j.Code != nil {
+		text, _ := json.Marshal(j.Code) // strings and numbers cannot fail
 		in = append(in.add(int64(len(text))), text...)
 	}
 	return in.setLength(start)
 }
 
-// addCheck adds what prepare reads in decide.lua, and then the check's receipt or waits.
-func (in input) addCheck(c *store.Check, forecast bool) input {
+// addCheck adds what prepare reads in decide.lua, and then the check's receipt, the
+// number of its reset, or its waits.
+func (in input) addCheck(j job, c *store.Check) input {
 	var extra, flags int64
 	switch c.Kind {
 	case store.Between:
@@ -140,20 +143,23 @@ func (in input) addCheck(c *store.Check, forecast bool) input {
 	case store.Backoff:
 		extra = int64(c.Waits.Len())
 	}
-	for bit, set := range [...]bool{c.Shadow, c.SharesKey, forecast} {
+	for bit, set := range [...]bool{c.Shadow, c.SharesKey, usesTombstone(c), j.Forecast} {
 		if set {
 			flags |= 1 << bit
 		}
 	}
 	in = in.add(c.N, c.Cost, c.Span, extra, int64(c.Kind), int64(c.Action), flags, 0)
 	start := len(in)
-	if r := c.Receipt; r != nil {
-		const inTransit = 250 // milliseconds, for the refund itself
-		age := max(time.Now().UnixMilli()-r.HostTime+inTransit, r.Mark)
-		return in.add(r.Units, r.Used, r.At, r.Mark, r.Detail, age).setLength(start)
-	}
-	for i := range c.Waits.Len() {
-		in = in.add(c.Waits.At(i))
+	switch r := c.Receipt; {
+	case r != nil:
+		age := max(time.Now().UnixMilli()-r.HostTime, 0)
+		in = in.add(r.Units, r.Used, r.At, r.Mark, r.Detail, age, r.Order.Micros, r.Order.ResetEnded, r.Order.ResetBegun)
+	case c.Action == store.Reset:
+		in = in.add(j.reset)
+	default:
+		for i := range c.Waits.Len() {
+			in = in.add(c.Waits.At(i))
+		}
 	}
 	return in.setLength(start)
 }

@@ -12,40 +12,68 @@ import (
 // escaper keeps a subject from ending the hash tag.
 var escaper = strings.NewReplacer("%", "%25", "}", "%7D")
 
-// writeKey appends a key to b, and returns it.
-func writeKey(b *strings.Builder, key *store.Key, subject string) string {
+// A key is the parts of a key's name.
+type key struct {
+	*store.Key
+	subject, suffix string
+}
+
+// writeTo appends the name to b, and returns it.
+func (k key) writeTo(b *strings.Builder) string {
 	from := b.Len()
-	b.WriteString(key.Scope)
-	b.WriteString(escaper.Replace(subject))
+	b.WriteString(k.Scope)
+	b.WriteString(escaper.Replace(k.subject))
 	b.WriteString("}:")
-	b.WriteString(key.Name)
+	b.WriteString(k.Name)
+	b.WriteString(k.suffix)
 	return b.String()[from:]
 }
 
-func keySize(key *store.Key, subject string) int {
-	return len(key.Scope) + len(subject) + len("}:") + len(key.Name)
+// size returns the length of the name, if nothing in it is escaped.
+func (k key) size() int {
+	return len(k.Scope) + len(k.subject) + len("}:") + len(k.Name) + len(k.suffix)
 }
 
-// keyCount returns how many keys a transaction has: one for each check, and then its code's.
-func keyCount(tx *store.Tx) int {
-	if tx.Code != nil {
-		return len(tx.Checks) + 1
-	}
-	return len(tx.Checks)
-}
-
-func keyAt(tx *store.Tx, i int) (key *store.Key, subject string) {
-	if i == len(tx.Checks) {
-		return tx.Code.Key, tx.Code.Subject
-	}
-	return &tx.Checks[i].Key, tx.Checks[i].Subject
-}
-
-func lastKey(tx *store.Tx) (key *store.Key, subject string) { return keyAt(tx, keyCount(tx)-1) }
-
-func routingKey(tx *store.Tx) string {
+func (k key) String() string {
 	var b strings.Builder
-	key, subject := lastKey(tx)
-	b.Grow(keySize(key, subject))
-	return writeKey(&b, key, subject)
+	b.Grow(k.size())
+	return k.writeTo(&b)
 }
+
+// keys yields the job's keys: one for each check, and then its code or its tombstones.
+func (j job) keys(yield func(key) bool) {
+	for i := range j.Checks {
+		if c := &j.Checks[i]; !yield(key{Key: &c.Key, subject: c.Subject}) {
+			return
+		}
+	}
+	if j.Code != nil && !yield(key{Key: j.Code.Key, subject: j.Code.Subject}) {
+		return
+	}
+	if j.Op != store.Update {
+		return
+	}
+	for i := range j.Checks {
+		if c := &j.Checks[i]; usesTombstone(c) && !yield(key{&c.Key, c.Subject, tombstoneSuffix}) {
+			return
+		}
+	}
+}
+
+func (j job) keyCount() (count int) {
+	for range j.keys {
+		count++
+	}
+	return count
+}
+
+// mainKey returns the key by which the job is routed: that of its code, or of its last check.
+func (j job) mainKey() key {
+	if j.Code != nil {
+		return key{Key: j.Code.Key, subject: j.Code.Subject}
+	}
+	last := &j.Checks[len(j.Checks)-1]
+	return key{Key: &last.Key, subject: last.Subject}
+}
+
+func routingKey(j job) string { return j.mainKey().String() }

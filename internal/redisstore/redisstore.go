@@ -15,7 +15,7 @@ import (
 )
 
 // A Store sends transactions to Redis, and merges concurrent ones into batches.
-type Store struct{ client *batch.Client[*store.Tx] }
+type Store struct{ client *batch.Client[job] }
 
 // New returns a store on the driver. It does no I/O.
 func New(d driver.Driver) *Store { return &Store{batch.New(d, script)} }
@@ -25,8 +25,13 @@ func (s *Store) Sharded() bool { return s.client.Sharded() }
 
 // Apply implements [store.Store].
 func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
-	var call batch.Call[*store.Tx]
+	var call batch.Call[job]
 	severalTags := s.describe(tx, &call)
+	if call.Update && hasReset(tx) {
+		call.Job.reset = resets.begin()
+		defer resets.end(call.Job.reset)
+	}
+	sent := departing(call.Start)
 	for resent := false; ; resent = true {
 		if severalTags && s.Sharded() {
 			return store.ErrCrossShard
@@ -34,7 +39,7 @@ func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) err
 		answer := s.client.Do(ctx, &call)
 		switch {
 		case answer.Err == nil:
-			return decode(tx, answer, call.Start, out)
+			return decode(tx, answer, sent, out)
 		case resent || !errors.Is(answer.Err, batch.ErrCrossSlot):
 			return storeError(&answer)
 		}
@@ -55,22 +60,21 @@ func storeError(answer *batch.Answer) error {
 
 // describe fills in what the queue needs to know of a transaction, and reports
 // whether that has keys under several hash tags.
-func (s *Store) describe(tx *store.Tx, call *batch.Call[*store.Tx]) (severalTags bool) {
-	call.Job, call.Owner = tx, tx.Owner
+func (s *Store) describe(tx *store.Tx, call *batch.Call[job]) (severalTags bool) {
+	call.Job.Tx, call.Owner = tx, tx.Owner
 	call.Update = tx.Op == store.Update
-	call.Taken = tx.Sent
 	call.Start = time.Now()
 	if tx.Deadline.IsZero() {
 		tx.Deadline = call.Start.Add(tx.Timeout)
 	}
 	call.Timeout, call.Deadline = tx.Timeout, tx.Deadline
 
-	key, subject := lastKey(tx)
-	call.Tag = key.Tag(subject)
+	main := call.Job.mainKey()
+	call.Tag = main.Tag(main.subject)
 	for i := range tx.Checks {
 		c := &tx.Checks[i]
 		call.Weight += weight(tx.Op, c)
-		if c.Subject != subject || c.Key.Scope != key.Scope {
+		if c.Subject != main.subject || c.Key.Scope != main.Scope {
 			severalTags = true
 			// A code's recipient alone identifies the caller, whatever else it pays.
 			if tx.Code == nil {
@@ -108,7 +112,7 @@ func weight(op store.Op, c *store.Check) int {
 // fails, they expire with their lease.
 func (s *Store) freeSlots(tx *store.Tx, late batch.Answer) {
 	var out store.Outcome
-	if decode(tx, late, time.Now(), &out) != nil {
+	if decode(tx, late, departing(time.Now()), &out) != nil {
 		return
 	}
 	refunds := slices.DeleteFunc(tx.Uncharge(&out), func(c store.Check) bool { return c.Kind != store.Slots })

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/limiter/limiter/internal/batch"
-	"github.com/limiter/limiter/internal/store"
 )
 
 //go:embed *.lua
@@ -16,7 +15,7 @@ var files embed.FS
 
 var source = assemble("batch")
 
-var script = &batch.Script[*store.Tx]{
+var script = &batch.Script[job]{
 	Source: source, Hash: fmt.Sprintf("%x", sha1.Sum([]byte(source))),
 	Key: routingKey, Encode: encode, Split: split,
 }

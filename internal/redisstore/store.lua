@@ -29,16 +29,15 @@ function read(k)
   return value, ttl
 end
 
--- put writes a string, or deletes the key if the TTL has run out. It returns how many keys it deleted.
+-- put writes a string, or deletes the key if the TTL has run out.
 function put(key, value, ttl)
   if ttl > 0 then
     call('SET', key, value, 'PX', format('%d', ttl))
     written[key] = value
-    return 0
+  else
+    call('DEL', key)
+    written[key] = false
   end
-  local deleted = call('DEL', key)
-  written[key] = false
-  return deleted
 end
 
 -- expire sets the TTL of a list or set. If that is denied, it deletes a key that

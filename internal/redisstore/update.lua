@@ -1,17 +1,59 @@
 -- The operation that never refuses: it applies the action of each check.
 --
--- Reads: KEYS, count, decode, input, list, put.
--- Writes: update, and the entries of reply.
+-- The job's keys are those of its checks, and then the tombstones of the checks that use one.
+--
+-- Reads: KEYS, call, count, decode, fetched, input, list, micros, miniredis, put.
+-- Writes: update, and the entries of reply and written.
 
 local CHARGE, RESET, EXTEND, REFUND, RENEW = 3, 4, 5, 6, 7 -- as in store.Action
 
+local resetWithTombstone, wasResetSince
+include 'tombstone'
+
 local function receiptOf(check)
-  local units, used, at, mark, detail, age = decode('<dddddd', input, check.more)
-  return {units = units, used = used, at = at, mark = mark, detail = detail, age = age}
+  local units, used, at, mark, detail, age, micros, resetEnded, resetBegun = decode('<ddddddddd', input, check.more)
+  return {
+    units = units, used = used, at = at, mark = mark, detail = detail, age = age,
+    micros = micros, resetEnded = resetEnded, resetBegun = resetBegun,
+  }
 end
 
--- update adds a cell for each check to the reply after cell `at`, and returns the last.
--- That cell is 1 for a reset that found its key, and otherwise 0.
+-- apply carries out the check's action. If it uses a tombstone, that is KEYS[k].
+local function apply(check, k)
+  local action = check.action
+  if action == CHARGE and not check.closed then
+    check.algorithm.add(check)
+  elseif action == REFUND then
+    local receipt = receiptOf(check)
+    if not (check.usesTombstone and wasResetSince(k, receipt)) then
+      check.algorithm.remove(check, receipt)
+    end
+  elseif action == RESET and check.usesTombstone then
+    resetWithTombstone(check, k)
+  elseif action == RESET then
+    put(check.key, false, 0)
+  elseif action == EXTEND and (check.used == 0 or check.ttl < check.span) then
+    put(check.key, '1', check.span)
+  elseif action == RENEW then
+    check.mark = receiptOf(check).mark
+    check.algorithm.add(check)
+  end
+end
+
+-- applyAll applies the checks, whose tombstones follow KEYS[k].
+local function applyAll(k)
+  for i = 1, count do
+    local check = list[i]
+    if check.usesTombstone then
+      k = k + 1
+    end
+    if not check.sharesKey then -- otherwise another check changes its key
+      apply(check, k)
+    end
+  end
+end
+
+-- update adds one cell to the reply after cell `at`, and returns it.
 function update(k, at)
   for i = 1, count do
     local check = list[i]
@@ -20,24 +62,7 @@ function update(k, at)
       check.used = check.algorithm.load(check, k + i)
     end
   end
-  for i = 1, count do
-    local check = list[i]
-    local action = check.action
-    reply[at + i] = 0
-    if check.sharesKey then
-      -- Another check changes its key.
-    elseif action == CHARGE and not check.closed then
-      check.algorithm.add(check)
-    elseif action == RESET then
-      reply[at + i] = put(check.key, false, 0)
-    elseif action == EXTEND and (check.used == 0 or check.ttl < check.span) then
-      put(check.key, '1', check.span)
-    elseif action == REFUND then
-      check.algorithm.remove(check, receiptOf(check))
-    elseif action == RENEW then
-      check.mark = receiptOf(check).mark
-      check.algorithm.add(check)
-    end
-  end
-  return at + count
+  applyAll(k + count)
+  reply[at + 1] = 0
+  return at + 1
 end

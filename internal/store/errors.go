@@ -4,7 +4,7 @@ import "errors"
 
 var (
 	// ErrBroken is the error for a key that something else wrote.
-	ErrBroken = errors.New("WRONGTYPE: a key of this subject holds something else; Reset clears it")
+	ErrBroken = errors.New("WRONGTYPE: a key of this subject holds something else; Reset clears a counter, and Unblock a block")
 	// ErrCrossShard says that nothing ran, because the store has turned out to
 	// be sharded and the transaction has several subjects.
 	ErrCrossShard error = NotAppliedError{errors.New("the subjects are on several shards")}

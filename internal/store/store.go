@@ -53,7 +53,7 @@ const (
 	PayOnAdmission
 	PayOnWrongGuess
 	Charge // adds the cost, even beyond the limit
-	Reset  // deletes the counter
+	Reset  // deletes the counter; no earlier receipt credits the next one
 	Extend // makes a cooldown or block last for at least its span from now
 	Refund // gives back Cost units of the receipt's charge
 	Renew  // gives the receipt's slot a new lease
@@ -75,8 +75,6 @@ type Tx struct {
 	// Deadline is when to give up. If it is zero, a store that has to wait sets it
 	// to Timeout from now, so that it still holds when the Tx is applied again.
 	Deadline time.Time
-	// Sent, if set, is called by a store with a queue when the Tx leaves it. It must not block.
-	Sent func()
 }
 
 // Forever is beyond any time. A Tx from -Forever to Forever is never stale.
@@ -160,13 +158,9 @@ type Code struct {
 type Outcome struct {
 	Now      int64
 	Stale    bool
-	Admitted bool // no enforced check refuses
-	// RefundForgotten says that an Update left out a refund, because the store no
-	// longer knows whether the counter was reset since the charge.
-	RefundForgotten bool
-	Readings        []Reading // one for each check of a decision
-	Cleared         []int     // the indexes of the checks whose Reset found a key
-	Code            CodeState
+	Admitted bool      // no enforced check refuses
+	Readings []Reading // one for each check of a decision
+	Code     CodeState
 }
 
 // A Reading is the state of a check's counter, after any charge.
@@ -190,7 +184,16 @@ type Receipt struct {
 	Mark, Detail int64
 	// HostTime is this host's clock at the charge.
 	HostTime int64
-	resets   uint64 // see TrackResets
+	// Order tells the resets that came before the charge from those that came after it.
+	Order Order
+}
+
+// An Order is the place of a charge among resets.
+type Order struct {
+	Micros int64 // At, in microseconds
+	// The process numbers its resets. These are the highest number that had ended when the
+	// charge was sent, and the highest that had begun when it was answered.
+	ResetEnded, ResetBegun int64
 }
 
 // Charged reports whether the check paid, given that the transaction was admitted.

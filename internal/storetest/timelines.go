@@ -287,7 +287,10 @@ var timelines = map[string]timeline{
 		{block: ms + 1, retry: 2 * ms},
 	}},
 	"an unblock clears only the block": {policy: Policy{Blocklist(), Window(3, hour)}, steps: []step{
-		{unblock: true, left: 2}, {block: day, retry: day}, {unblock: true, left: 1}, {block: day, reset: true, left: 2},
+		{unblock: true, left: 2}, {block: day, retry: day}, {unblock: true, left: 1},
+	}},
+	"a reset leaves the block": {policy: Policy{Blocklist(), Window(3, hour)}, steps: []step{
+		{left: 2}, {block: 365 * day, reset: true, retry: 365 * day}, {unblock: true, left: 2},
 	}},
 	"no charge, refund or settlement touches a block": {policy: Policy{Blocklist()}, steps: []step{
 		{charge: 5, cost: 1e12}, {settle: 1, actual: 1e12}, {}, {block: minute, retry: minute},
