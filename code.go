@@ -37,9 +37,12 @@ func (c Code) Digits() string {
 // sent. After a timeout the message may have gone: do not refund.
 //
 // The recipient's next Issue is refused for 5 seconds, by a rule named "refund".
-// The code stays, since an earlier message may carry it. Like [Result.Refund],
-// it acts once, even if ctx is cancelled, and can be called again after an error.
+// The code stays, since an earlier message may carry it. It is delivered as
+// [Result.Refund] is, and has the same errors.
 func (c Code) Refund(ctx context.Context) error {
+	if wasDecoded := c.ExpiresIn > 0 && c.digits == nil; wasDecoded {
+		return errDecoded
+	}
 	if c.admission == nil {
 		return nil
 	}

@@ -109,6 +109,7 @@ func newLimiter(pool Pool, name string, policy Policy, opts []Option) (*Limiter,
 	return &Limiter{o, engine.NewLimiter(engine.Config{
 		Backend: backend, Name: name, Scope: scope, Rules: policy.forEngine(keyspace{scope: scope}),
 		Timeout: o.timeout, FailOpen: o.failOpen, Replicas: o.replicas, CacheSize: o.cacheSize, Prefetch: o.prefetch,
+		OnLostRefund: o.onLostRefund(name),
 	})}, nil
 }
 

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/limiter/limiter/internal/bounds"
+	"github.com/limiter/limiter/internal/engine"
 	"github.com/limiter/limiter/internal/hooks"
 	"github.com/limiter/limiter/internal/otp"
 )
@@ -274,5 +277,30 @@ func (r *report) start(l *Limiter) {
 func (r *report) send(ctx context.Context, res *Result, err error) {
 	for _, o := range r.observers {
 		o.observe(ctx, Event{Limiter: o.limiter, Op: r.op, Subject: o.subject, Result: *res, Err: err, Elapsed: time.Since(r.began)})
+	}
+}
+
+// onLoss returns the function that tells the observers, later, that the operation has been
+// given up. It is nil if there are none.
+func (r report) onLoss(ctx context.Context) engine.LossFunc {
+	if len(r.observers) == 0 {
+		return nil
+	}
+	r.observers = slices.Clone(r.observers)
+	for i := range r.observers { // some web frameworks reuse the bytes of a request's strings
+		r.observers[i].subject = strings.Clone(r.observers[i].subject)
+	}
+	return func(_ time.Time, err error) { r.send(ctx, &Result{}, err) }
+}
+
+// onLostRefund returns the [engine.Config.OnLostRefund] of the limiter with a name.
+func (o *options) onLostRefund(name string) func(context.Context, string, time.Time, error) {
+	observe := o.observe
+	if observe == nil {
+		return nil
+	}
+	return func(ctx context.Context, subject string, began time.Time, err error) {
+		loss := report{"refund", began, []observer{{observe, name, subject}}}
+		loss.send(ctx, &Result{}, err)
 	}
 }

@@ -1,7 +1,6 @@
 package limiter
 
 import (
-	"context"
 	"slices"
 	"time"
 
@@ -26,10 +25,11 @@ type Result struct {
 
 	// laterDecides says that the deciding rule is not one of the first request's.
 	// Then ofFirst is the index in Rules of that request's own, or none.
-	laterDecides bool
-	ofFirst      int16
-	onlySlots    bool       // it failed open, so its admission has nothing to settle
-	admission    *admission // for Refund, Settle and Hold
+	laterDecides  bool
+	ofFirst       int16
+	onlySlots     bool       // it failed open, so its admission has nothing to settle
+	nothingToUndo bool       // it admits and has Rules, but no admission, as from a Peek
+	admission     *admission // for Refund, Settle and Hold
 }
 
 // A Status is the state of one rule for one subject.
@@ -98,6 +98,7 @@ func (r *Result) describe(d *engine.Decision) {
 
 	if len(rules) > 0 {
 		r.Rules = slices.Clip(rules)
+		r.nothingToUndo = r.Allowed && r.admission == nil
 	}
 	if deciding != none {
 		r.Status = rules[deciding]
@@ -138,135 +139,4 @@ func isTighter(a, b *engine.Reading) bool {
 		return a.Wait > b.Wait
 	}
 	return (a.Limit.N-a.Used)/a.Cost < (b.Limit.N-b.Used)/b.Cost
-}
-
-// An admission is what a result keeps of a call that was charged.
-type admission struct {
-	engine.Admission
-	observers []observer
-	oneRule   [1]Status // room for the usual Result.Rules, so that it needs no other allocation
-}
-
-func (c *decisionCall) newAdmission() *admission {
-	a := new(admission)
-	a.Init(c.requests, &c.decision)
-	a.observers = append(a.observers, c.report.observers...)
-	return a
-}
-
-// Refund undoes the admission, for work that was not done. It also frees any
-// [Concurrent] slots, and ends their [Result.Hold].
-//
-// The first call of Refund or [Result.Settle] decides what is done, across all copies
-// of the result. The other method then does nothing and returns nil, so a deferred
-// Refund cannot undo a settlement that failed. They run even if ctx is already
-// cancelled, within the limiter's timeout. They do nothing for a refusal or a
-// Peek. They give no quota back for a call whose limiters all have [WithFailOpen]
-// and that failed open, even on the shards that answered.
-//
-// After an error, call the same method again. It sends only what certainly did not
-// run, and returns nil only when all is done. A part that may have run, as when its
-// connection broke, is never sent again, and each later call returns its error. The
-// error does not say which case it is, so bound your repeats. Concurrent calls share
-// one attempt. The slots of a failed Refund are freed without another call.
-//
-// A refund never creates quota. It never credits a later window, and a window
-// that is refunded to zero is closed. Any other keeps its start, even if the refunded
-// call opened it, so it can end sooner than without that call. A [Bucket] gets back
-// only what it has not refilled since.
-//
-// Nothing is credited after a Reset by a limiter on this pool, even one that only may
-// have run. The pool remembers at least the last 8,192 counters that resets have
-// cleared. If it has forgotten any that followed the charge, nothing is credited, the
-// rest is done, and the error matches [ErrNever].
-//
-// There are three exceptions, in which it can credit too much: another process has
-// reset the subject, and a fixed window was charged again; [Limiter.Charge] has
-// pushed the debt to its cap; or a Bucket's rate was raised and cut again.
-func (r Result) Refund(ctx context.Context) error {
-	if ctx == nil {
-		return errNilContext
-	}
-	if r.admission == nil {
-		return nil
-	}
-	return r.admission.refund(ctx, r.admission.Refund)
-}
-
-// refund makes one of the engine's refunds. One that sends nothing tells no observer.
-func (a *admission) refund(ctx context.Context, giveBack func(context.Context) (skipped bool, err error)) error {
-	ctx = context.WithoutCancel(ctx)
-	report := startReport("refund", a.observers)
-	skipped, err := giveBack(ctx)
-	if !skipped {
-		report.send(ctx, &Result{}, err)
-	}
-	return err
-}
-
-// Settle replaces what the named requests were charged with their real cost, which
-// may be 0. The rest of the decision stands. A lower cost is given back as by
-// [Result.Refund], to the counters that were charged. A higher one is added as by
-// [Limiter.Charge], to the rules of the request's limiter as they answer now. Rules
-// that ignore the cost, such as [Cooldown] and [Concurrent], are untouched. It is one
-// atomic step on each shard.
-//
-// After an error, call Settle again, on the terms that [Result.Refund] gives. The
-// first call's requests and costs hold, even if it had none. Those of later calls are ignored.
-//
-// A request matches by pool, prefix, limiter name and normalised subject, so a limiter
-// that was made again can settle. If the decision had several limiters of that name,
-// only the same limiter matches. A request that matches none, two that match one, or
-// a negative cost is [ErrInvalid], and does not count as the first call.
-//
-// A [Bucket] gets back only the units that have not refilled since the charge, so
-// capacity that other calls were refused meanwhile is lost. To reserve an estimate,
-// use a [Window], or a burst that covers all open reservations.
-func (r Result) Settle(ctx context.Context, actual ...Request) error {
-	if ctx == nil {
-		return errNilContext
-	}
-	if r.admission == nil || r.onlySlots {
-		return nil
-	}
-	ctx = context.WithoutCancel(ctx)
-	c := newCall("settle")
-	var skipped bool
-	err := c.validate(ctx, actual, positiveOrZeroCost)
-	if err == nil {
-		skipped, err = r.admission.Settle(ctx, c.requests)
-	}
-	if !skipped {
-		c.report.send(ctx, &Result{}, err)
-	}
-	return err
-}
-
-// Hold renews the result's [Concurrent] slots until release is called or ctx ends,
-// and then frees them. It gives nothing else back. With no slots it does nothing.
-// Always call release:
-//
-//	release := res.Hold(ctx)
-//	defer release()
-//
-// When release returns, Redis has been told or the timeout has passed. A renewal or
-// release that fails is repeated five times a second: a renewal while the slot is
-// held, and a release until the slot has expired. The observer hears of the failure,
-// and not of its repeats. A slot that has expired meanwhile is taken again, even beyond
-// the limit, because the work is running.
-//
-// With several holds, the last release frees the slots. [Result.Refund] ends a hold,
-// and [Result.Settle] does not.
-func (r Result) Hold(ctx context.Context) (release func()) {
-	a := r.admission
-	if a == nil || !a.HasSlots() {
-		return func() {}
-	}
-	if ctx == nil {
-		ctx = context.Background()
-	}
-	return a.Hold(ctx, func(began time.Time, err error) {
-		failure := report{"hold", began, a.observers}
-		failure.send(context.WithoutCancel(ctx), &Result{}, err)
-	})
 }

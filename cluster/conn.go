@@ -18,7 +18,7 @@ const (
 	tryAgainPause = 20 * time.Millisecond
 )
 
-var errClosed = errors.New("cluster: the pool or connection is closed")
+var errClosed = driver.Mark(errors.New("cluster: the pool or connection is closed"), driver.ErrClosed)
 
 // A conn is what GetContext returns. It starts at the node of its first
 // command's key, and stays there until it is redirected. Each command is its own

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/internal/driver"
@@ -81,5 +82,13 @@ func check(ctx context.Context, pool limiter.Pool, opts []limiter.Option) error 
 			return p.explain(ctx, subject, err)
 		}
 	}
+	deleteMarkers(ctx, pool, timeout)
 	return found.eviction
+}
+
+// deleteMarkers deletes the keys that the trial's refunds have left. If that fails, they expire.
+func deleteMarkers(ctx context.Context, pool limiter.Pool, timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	_ = limiter.Flush(ctx, pool)
 }

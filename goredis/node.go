@@ -82,7 +82,22 @@ func (n *node) Close(discard bool) {
 	}
 }
 
-func (n *node) Probe(ctx context.Context) error { return probe(ctx, n.current().Options()) }
+// Probe dials outside the client. If that fails, it still reports a client that is closed.
+func (n *node) Probe(ctx context.Context) error {
+	err := probe(ctx, n.current().Options())
+	if err != nil && n.isClosed() {
+		return translate(redis.ErrClosed)
+	}
+	return err
+}
+
+// isClosed sends nothing. go-redis has no method for it, but it looks whether its pool
+// is closed before it looks at a command's context.
+func (n *node) isClosed() bool {
+	client := n.copyClient(time.Nanosecond)
+	client.Options().Limiter = nil // this failure must not trip the importer's circuit breaker
+	return errors.Is(client.Process(cancelled, onceCmd{redis.NewCmd(cancelled, "ping")}), redis.ErrClosed)
+}
 
 func (n *node) Stats() driver.Stats {
 	stats, _ := n.pool()

@@ -138,7 +138,7 @@ func (u unknownNode) Do(_ time.Time, commands []driver.Command) {
 	for i := range commands {
 		commands[i].Err = driver.ReplyError("MOVED")
 		if _, err := u.locate(cancelled, fmt.Sprintf("%s", commands[i].Args[firstKey])); err != nil {
-			commands[i].Err = driver.Unsent(err)
+			commands[i].Err = driver.MarkNotRun(err)
 		}
 	}
 }
@@ -148,6 +148,9 @@ func (unknownNode) Stats() driver.Stats { return driver.Stats{} }
 
 // Probe returns as soon as one seed answers, if only with a rejection.
 func (u unknownNode) Probe(ctx context.Context) (err error) {
+	if _, err := u.locate(cancelled, ""); errors.Is(err, redis.ErrClosed) {
+		return translate(err)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	results := make(chan error, len(u.seeds))

@@ -97,8 +97,10 @@ func translate(err error) error {
 		return markReply(err)
 	case errors.Is(err, redis.ErrPoolTimeout), errors.Is(err, redis.ErrPoolExhausted):
 		return driver.Mark(err, driver.ErrPoolFull)
-	case errors.Is(err, redis.ErrClosed), errors.Is(err, redis.ErrClusterTopologyUnhealthy), errors.As(err, &op) && op.Op == "dial":
-		return driver.Unsent(err)
+	case errors.Is(err, redis.ErrClosed):
+		return driver.MarkNotRun(driver.Mark(err, driver.ErrClosed))
+	case errors.Is(err, redis.ErrClusterTopologyUnhealthy), errors.As(err, &op) && op.Op == "dial":
+		return driver.MarkNotRun(err)
 	case errors.As(err, new(net.Error)), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.ErrClosedPipe):
 		return err
 	case strings.Contains(err.Error(), noHealthyDatabase): // it can follow a write, so it counts as a broken connection

@@ -211,7 +211,7 @@ func (p *Pool) current() (*redis.Pool, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.life.Err() != nil {
-		return nil, errors.New("sentinel: the pool is closed")
+		return nil, fmt.Errorf("sentinel: %w", driver.ErrClosed)
 	}
 	if p.master != nil {
 		return p.master, nil

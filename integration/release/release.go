@@ -14,8 +14,10 @@ import (
 const (
 	// First defined storage format 1.
 	First = "b2c02df208e81b28ae48336bb52836573d92a36e"
-	// Latest added slots, backoff, blocks, hashed subjects, device tokens, fixed codes and package goredis.
-	Latest = "9b5d5230445ae016751b3f4c6f12c3d2f48f1036"
+	// Second added slots, backoff, blocks, hashed subjects, device tokens, fixed codes and package goredis.
+	Second = "9b5d5230445ae016751b3f4c6f12c3d2f48f1036"
+	// Latest added prefetching and Usage.
+	Latest = "8f81c4094aa45d577c06e8e24df129545448824e"
 )
 
 // Module is the library's module path.

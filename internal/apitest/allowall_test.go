@@ -28,6 +28,7 @@ func TestAllowAllIsOneRoundTripAndOneRefund(t *testing.T) {
 	assert.Equal(t, 6, res.Remaining, "one more call of cost 4 would fit")
 	require.NoError(t, res.Refund(ctx))
 	assert.EqualValues(t, 2, pool.calls.Load())
+	require.NoError(t, Flush(ctx, pool))
 	assert.Empty(t, keys(t, pool.Pool.(*redis.Pool)))
 }
 

@@ -158,7 +158,7 @@ func TestRefundsGoWhereTheChargeWent(t *testing.T) {
 		require.NoError(t, refunded.Refund(ctx))
 		require.NoError(t, less.Settle(ctx, l.For("alice").Cost(1)))
 		require.NoError(t, more.Settle(ctx, l.For("alice").Cost(9)))
-		assert.Equal(t, []int{90, 40}, left(t, l, "alice"))
+		assert.Equal(t, []int{100, 50}, left(t, l, "alice"), "only the refund that met the outage has reached Redis")
 		outage.begin()
 		assert.Equal(t, []int{40, 15}, left(t, l, "alice"))
 	})

@@ -1,6 +1,7 @@
 package apitest
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -156,7 +157,7 @@ func TestFormat1DevicesAndFixedCodesHaveTheirOwnKeys(t *testing.T) {
 		issue(t, c, Target{To: "alice", Purpose: "login"})
 		code := issue(t, c, login)
 		attemptsLeft(t, c.Verify(ctx, login, wrong(code)))
-		require.NoError(t, code.Refund(ctx))
+		require.NoError(t, errors.Join(code.Refund(ctx), Flush(ctx, s.Pool())))
 
 		record{tag + "fixed.UJ0YfiAJg6o6z_jNwnYN0bJ0", 4 * minute, "jwxnaVeY ABCDEFGHIJKLMNOPQRSTUVWXYZ Fw3XIACxakfjgPeNvrUGqCX8 3 1768478340000 1768478640000", nil}.load(t, s.Pool())
 		fixed := buildCodes(t, s.Pool(), cfg, WithFixedCodes(map[string]string{"alice": "012345"}, time.Now().Add(day)))
@@ -202,4 +203,20 @@ func TestFormat1TombstonesAreRead(t *testing.T) {
 			assert.Equal(t, []int{remaining}, left(t, l, "alice"), tombstone)
 		})
 	}
+}
+
+func TestFormat1MarkersAreWritten(t *testing.T) {
+	onBoth(t, noon, func(t *testing.T, s store) {
+		losing := &faulty{Pool: s.Pool()}
+		res := allow(t, build(t, losing.tap(), "api", Policy{Window(5, minute)}), "alice")
+		losing.loseReplies.Store(1) // so that the marker is kept
+		require.NoError(t, res.Refund(ctx))
+		all := ttls(t, s.Pool())
+		require.Len(t, all, 1)
+		for key, ttl := range all {
+			assert.Regexp(t, `^rl:\{api:alice\}:once\.[0-9a-z]{1,13}$`, key)
+			assert.Equal(t, 2*hour, ttl)
+			assert.EqualValues(t, "0", do(t, s.Pool(), "GET", key))
+		}
+	})
 }

@@ -69,21 +69,39 @@ func TestTheShortestLeaseSetsThePace(t *testing.T) {
 	})
 }
 
-func TestAHoldEndsWithItsContext(t *testing.T) {
+func TestASlotOutlastsItsContextUntilReleaseOrTheEndOfItsLease(t *testing.T) {
 	asTimePasses(t, func(t *testing.T, pool Pool) {
-		l := build(t, pool, "test", Policy{Concurrent(1, hour)})
+		l := build(t, pool, "test", Policy{Concurrent(1, minute)})
+		gone, leave := context.WithCancel(ctx)
+		release := admit(t, l.For("alice")).Hold(gone)
+		leave()
+		staysAt(t, pool, 1, 40*second)
+		release()
+		assert.Zero(t, slotsInUse(t, pool, "alice"))
+
 		res := admit(t, l.For("alice"))
+		release = res.Hold(gone)
+		staysAt(t, pool, 1, minute-second)
+		time.Sleep(second)
+		assert.Zero(t, slotsInUse(t, pool, "alice"), "it was not renewed")
+		defer release()
+		defer res.Hold(ctx)()
+		staysAt(t, pool, 1, 3*minute)
+	})
+}
+
+func TestSlotsAreRenewedWhileTheContextOfAnyHoldLasts(t *testing.T) {
+	asTimePasses(t, func(t *testing.T, pool Pool) {
+		res := admit(t, build(t, pool, "test", Policy{Concurrent(1, hour)}).For("alice"))
 		short, cancelShort := context.WithTimeout(ctx, minute)
 		defer cancelShort()
 		long, cancelLong := context.WithTimeout(ctx, 3*hour+second)
 		defer cancelLong()
-		res.Hold(short)()
-		res = admit(t, l.For("alice"))
 		defer res.Hold(short)()
 		defer res.Hold(long)()
-		staysAt(t, pool, 1, 3*hour)
+		res.Hold(ctx)()
+		staysAt(t, pool, 1, 4*hour-second)
 		time.Sleep(second)
-		synctest.Wait()
 		assert.Zero(t, slotsInUse(t, pool, "alice"))
 	})
 }

@@ -2,6 +2,7 @@ package apitest
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -66,7 +67,12 @@ func TestASlotIsFreedWithinASecondOnceRedisIsBack(t *testing.T) {
 					}
 					require.False(t, back.Stop())
 					require.Zero(t, slotsInUse(t, pool, "alice"), "%s after %s for %v", way, name, length)
-					assert.Len(t, append(observer.of("hold"), observer.of("refund")...), 1)
+					failures := slices.DeleteFunc(append(observer.of("hold"), observer.of("refund")...), func(err error) bool { return err == nil })
+					if name == "closed connections" {
+						assert.Empty(t, failures, "one dead connection is no error")
+					} else {
+						assert.Len(t, failures, 1)
+					}
 				}
 			}
 		}
@@ -92,7 +98,6 @@ func TestAReleaseIsRepeatedFiveTimesASecondForTheLongestLease(t *testing.T) {
 			res := admit(t, short.For("alice"), long.For("alice"))
 			failing.Store(true)
 			free(res)
-			_ = res.Refund(ctx) // starts no second series
 			counted.calls.Store(0)
 			time.Sleep(time.Hour)
 			assert.EqualValues(t, 50, counted.calls.Load(), way)
@@ -100,7 +105,7 @@ func TestAReleaseIsRepeatedFiveTimesASecondForTheLongestLease(t *testing.T) {
 	})
 }
 
-func TestOnlyTheSlotsOfAFailedRefundAreRepeated(t *testing.T) {
+func TestOnlyTheShardOfARefundThatFailedIsAskedAgain(t *testing.T) {
 	asTimePassesOnRedis(t, func(t *testing.T, pool Pool) {
 		var failing atomic.Bool
 		counted := refusingWrites(pool, func(args []any) bool { return failing.Load() && touches(args, "alice") })
@@ -110,24 +115,35 @@ func TestOnlyTheSlotsOfAFailedRefundAreRepeated(t *testing.T) {
 		require.ErrorIs(t, res.Refund(ctx), ErrUnavailable)
 		failing.Store(false)
 		counted.calls.Store(0)
-		time.Sleep(minute)
-		assert.EqualValues(t, 1, counted.calls.Load(), "once, and only for the shard that failed")
-		assert.Equal(t, []int{1, 4}, left(t, l, "alice"))
-		require.NoError(t, res.Refund(ctx))
+		time.Sleep(second / 2)
+		assert.EqualValues(t, 1, counted.calls.Load())
 		assert.Equal(t, []int{1, 5}, left(t, l, "alice"))
+		assert.Equal(t, []int{1, 5}, left(t, l, "bob"))
 	})
 }
 
-func TestTheSlotsOfAFailedRollbackAreFreedLater(t *testing.T) {
+func TestOneSubjectsBrokenKeyKeepsNoSlotOfARefund(t *testing.T) {
+	s := startEmbedded(t, noon)
+	l := build(t, s.Pool(), "test", Policy{Concurrent(1, hour), Window(5, hour)})
+	res := admit(t, l.For("alice"), l.For("bob"))
+	do(t, s.Pool(), "SET", "rl:{test:bob}:w3600000", "text", "KEEPTTL")
+	require.ErrorContains(t, res.Refund(ctx), "WRONGTYPE")
+	require.NoError(t, Flush(ctx, s.Pool()))
+	assert.Zero(t, slotsInUse(t, s.Pool(), "alice"))
+}
+
+func TestARollbackThatMeetsAnOutageIsRepeated(t *testing.T) {
 	asTimePassesOnRedis(t, func(t *testing.T, pool Pool) {
 		var calls atomic.Int64
-		flaky := refusingWrites(pool, func(args []any) bool { return touches(args, "alice") && calls.Add(1) == 2 })
-		l := build(t, Sharded(flaky), "test", Policy{Concurrent(1, hour)})
+		back := time.Now().Add(15 * second)
+		flaky := refusingWrites(pool, func(args []any) bool { return touches(args, "alice") && calls.Add(1) > 1 && time.Now().Before(back) })
+		policy := Policy{Concurrent(1, hour), Window(5, hour)}
+		l, direct := build(t, Sharded(flaky), "test", policy), build(t, pool, "test", policy)
 		admit(t, l.For("bob"))
 		require.False(t, askAll(t, l.For("alice"), l.For("bob")).Allowed)
-		require.Equal(t, 1, slotsInUse(t, pool, "alice"))
-		time.Sleep(second)
-		assert.Zero(t, slotsInUse(t, pool, "alice"))
+		require.Equal(t, []int{0, 4}, left(t, direct, "alice"))
+		time.Sleep(16 * second)
+		assert.Equal(t, []int{1, 5}, left(t, direct, "alice"))
 	})
 }
 
@@ -188,6 +204,6 @@ func TestAShardThatHasFreedItsSlotIsNotAskedAgain(t *testing.T) {
 		failing.Store(true)
 		release()
 		time.Sleep(minute)
-		assert.EqualValues(t, 3, callsForBob.Load(), "the admission, the release and one repeat")
+		assert.EqualValues(t, 3, callsForBob.Load(), "the admission, the release and its resend")
 	})
 }

@@ -57,7 +57,7 @@ func TestAFlushedScriptIsSentAgain(t *testing.T) {
 	})
 }
 
-func TestALostReplyIsNotResent(t *testing.T) {
+func TestADecisionWhoseReplyIsLostIsNotResent(t *testing.T) {
 	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
 		l := build(t, pool, "test", plenty)
 		f.set(network{loses: true})
@@ -65,13 +65,6 @@ func TestALostReplyIsNotResent(t *testing.T) {
 		assert.ErrorIs(t, err, ErrUnavailable)
 		assert.False(t, res.Allowed)
 		f.set(network{})
-		assert.Equal(t, 1, used(t, l))
-
-		res = allow(t, l, "alice")
-		f.set(network{loses: true})
-		assert.ErrorIs(t, res.Refund(ctx), ErrUnavailable)
-		f.set(network{})
-		assert.ErrorIs(t, res.Refund(ctx), ErrUnavailable, "nobody knows whether it ran")
 		assert.Equal(t, 1, used(t, l))
 	})
 }

@@ -91,7 +91,10 @@ func TestMemoryAgreesWithRedisWhilePlansChange(t *testing.T) {
 				case op == "refund":
 					require.NoError(t, s.results[earlier].Refund(ctx))
 				case op == "settle":
-					require.NoError(t, s.results[earlier].Settle(ctx, l.For("alice").Cost(cost)))
+					if err := s.results[earlier].Settle(ctx, l.For("alice").Cost(cost)); err != nil {
+						require.ErrorIs(t, err, ErrInvalid, "it was settled or refunded before")
+						return err.Error()
+					}
 				default:
 					s.results[earlier].Hold(ctx)()
 				}

@@ -437,11 +437,12 @@ func TestAnAllotmentEndsWithItsSpanThoughItsKeyLastsLonger(t *testing.T) {
 		l := build(t, pool, "test", Policy{Between(1e6, noon.Add(-hour), noon.Add(500*ms))}, WithPrefetch())
 		admitTimes(t, l, 8)
 		server := pool.Pool.(*redis.Pool)
-		do(t, server, "PEXPIRE", keys(t, server)[0], 1400) // as a migration can do
+		key := keys(t, server)[0]
+		do(t, server, "PEXPIRE", key, 1400) // as a migration can do
 		admitTimes(t, l, 1)
 		time.Sleep(500 * ms)
 		synctest.Wait()
-		assert.Equal(t, []byte("9"), do(t, server, "GET", keys(t, server)[0]))
+		assert.Equal(t, []byte("9"), do(t, server, "GET", key))
 	})
 }
 

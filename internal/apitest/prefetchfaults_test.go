@@ -126,7 +126,30 @@ func TestCancelledCallsDoNotUseUpTheQuota(t *testing.T) {
 			time.Sleep(ms)
 		}
 		passALife()
-		assert.Equal(t, 58+4, charged(t, pool, plenty), "each call may be charged, and one allotment")
+		assert.Equal(t, 8, charged(t, pool, plenty))
+	})
+}
+
+func TestALateFetchLeavesOnlyTheChargeOfACallThatFailedOpen(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
+		pool := newLagging(server)
+		l := build(t, pool, "test", plenty, WithPrefetch(), WithFailOpen(), WithTimeout(second))
+		admitTimes(t, l, 8)
+		pool.replyDelay.Store(int64(1400 * ms))
+		require.True(t, admitTimes(t, l, 1).Degraded)
+		require.NoError(t, Flush(ctx, pool))
+		assert.Equal(t, 9, charged(t, server, plenty))
+	})
+}
+
+func TestAnAllotmentsRefundOutlastsAnOutage(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		admitTimes(t, build(t, pool, "test", plenty, WithPrefetch()), 9)
+		f.set(network{refuses: true})
+		time.Sleep(15 * second)
+		require.Equal(t, 9+4, charged(t, f.server, plenty))
+		endOutage(f)
+		assert.Equal(t, 9, charged(t, pool, plenty))
 	})
 }
 

@@ -150,7 +150,8 @@ type receipt struct {
 	indexes []int
 	costs   []int64
 	charges [][]*charge
-	used    bool // refunded or settled
+	used    bool      // refunded or settled
+	settled []Request // by the first Settle, unless it was refunded
 }
 
 // A move makes a call, and returns a check to run on the test's goroutine.
@@ -236,8 +237,17 @@ func (p *player) settle(t *rapid.T, now int64, r *receipt) move {
 		}
 		reqs = append(reqs, p.limiters[i].For(p.subject).Cost(int(actual)))
 	}
-	r.used = true
-	return succeeds(t, func() error { return r.result.Settle(ctx, reqs...) })
+	if !r.used {
+		r.used, r.settled = true, reqs
+	}
+	var want error
+	if !slices.Equal(reqs, r.settled) && r.result.Allowed {
+		want = ErrInvalid
+	}
+	return func() func() {
+		err := r.result.Settle(ctx, reqs...)
+		return func() { require.ErrorIs(t, err, want) }
+	}
 }
 
 func (p *player) decide(t *rapid.T, now int64, indexes []int, pay bool) move {

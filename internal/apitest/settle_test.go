@@ -1,7 +1,9 @@
 package apitest
 
 import (
-	"context"
+	"bytes"
+	"encoding/gob"
+	"encoding/json"
 	"errors"
 	"strconv"
 	"strings"
@@ -38,12 +40,41 @@ func TestSettlingAFailedOpenResultDoesNothing(t *testing.T) {
 	})
 }
 
-func TestARulesErrorInASettlementIsReturned(t *testing.T) {
-	var cause error
-	l := build(t, memory.NewPool(), "test", Policy{RuleFunc(func(context.Context, string, time.Time) (Limit, error) { return Window(9, hour), cause })})
-	res := allow(t, l, "alice")
-	cause = errors.New("no such plan")
-	assert.ErrorIs(t, res.Settle(ctx, l.For("alice").Cost(5)), cause)
+// roundTrip returns a value as another process gets it, by JSON and by gob.
+func roundTrip[T any](t *testing.T, value T) []T {
+	var fromJSON, fromGob T
+	text, err := json.Marshal(value)
+	require.NoError(t, err)
+	var stream bytes.Buffer
+	require.NoError(t, errors.Join(json.Unmarshal(text, &fromJSON), gob.NewEncoder(&stream).Encode(value), gob.NewDecoder(&stream).Decode(&fromGob)))
+	return []T{fromJSON, fromGob}
+}
+
+func TestWhatWasDecodedCannotBeSettledOrRefunded(t *testing.T) {
+	pool := memory.NewPool()
+	l := build(t, pool, "test", Policy{Window(100, hour)})
+	for _, res := range roundTrip(t, admit(t, l.For("alice").Cost(10))) {
+		assert.ErrorIs(t, res.Settle(ctx, l.For("alice")), ErrInvalid)
+		assert.ErrorIs(t, res.Refund(ctx), ErrInvalid)
+	}
+	for _, code := range roundTrip(t, issue(t, buildCodes(t, pool, CodesConfig{}), login)) {
+		assert.ErrorIs(t, code.Refund(ctx), ErrInvalid)
+	}
+}
+
+func TestWhatChargedNothingIsSettledAndRefundedWithNoError(t *testing.T) {
+	pool := memory.NewPool()
+	l := build(t, pool, "test", Policy{Window(1, hour)})
+	admit(t, l.For("spent"))
+	codes := buildCodes(t, pool, CodesConfig{}, WithFixedCodes(map[string]string{"reviewer": "012345"}, time.Now().Add(hour)))
+	for name, res := range map[string]Result{
+		"a peek": peek(t, l, "alice"), "a peek at a code": peekCode(t, codes, login).Result, "a mock's": {Allowed: true}, "zero": {},
+		"a refusal": allow(t, l, "spent"), "a decoded refusal": roundTrip(t, allow(t, l, "spent"))[0],
+	} {
+		assert.NoError(t, errors.Join(res.Settle(ctx, l.For("alice")), res.Refund(ctx)), name)
+	}
+	assert.NoError(t, errors.Join(Code{To: "alice"}.Refund(ctx), issue(t, codes, Target{To: "reviewer"}).Refund(ctx)))
+	assert.Equal(t, []int{1}, left(t, l, "alice"))
 }
 
 func TestASettlementClearsTheRefusalCache(t *testing.T) {

@@ -73,6 +73,8 @@ func TestASettlementThatIsSentAgainHasOneTimeout(t *testing.T) {
 		res := admit(t, l.For("alice"))
 		tapped.around = distant(nil, 900*ms).around
 		assert.LessOrEqual(t, timed(func() { assert.ErrorIs(t, res.Settle(ctx, l.For("alice").Cost(5)), ErrUnavailable) }), second)
+		require.NoError(t, Flush(ctx, tapped), "a repeat knows Redis's date, so it needs one round trip")
+		assert.Equal(t, []int{95}, left(t, build(t, pool, "test", Policy{Daily(100, london)}), "alice"))
 	})
 }
 

@@ -81,13 +81,13 @@ type outcome struct {
 var errNoArray = errors.New("the script's reply is not an array")
 
 // decode finds the answer of each call, or adds the call to b.lost.
-func (b *batch[J]) decode(c *Client[J], roundTrip time.Duration) (out outcome) {
+func (b *batch[J]) decode(c *Client[J], received time.Time) (out outcome) {
 	replies := make([]Reply, len(b.groups))
 	for i := range b.groups {
 		g, command := &b.groups[i], &b.commands[i]
 		switch {
 		case command.Err == nil:
-			replies[i].RoundTrip = max(roundTrip, 1)
+			replies[i].Received = received
 			g.split(c, command.Reply, &replies[i])
 		case out.sharesLoss(command.Err):
 			out.lost = command.Err
@@ -159,14 +159,17 @@ func (b *batch[J]) deliver() {
 		for k, p := range g.calls {
 			answer := g.answers[k]
 			awaited := p.finishAndRelease(result{answer, g.faults[k]})
-			if !awaited && answer.Err == nil && p.Abandoned != nil {
-				go p.Abandoned(answer)
+			if !awaited {
+				p.late <- answer
 			}
 		}
 		*g = group[J]{calls: emptied(g.calls), jobs: emptied(g.jobs), answers: emptied(g.answers), faults: g.faults[:0]}
 		b.commands[i] = driver.Command{Args: emptied(b.commands[i].Args)}
 	}
 	b.groups, b.commands = b.groups[:0], b.commands[:0]
+	for _, p := range b.lost {
+		close(p.late)
+	}
 	b.lost = nil
 }
 

@@ -8,6 +8,7 @@
 // batch on it (send.go, batch.go), as many at once as the round trip asks for
 // (inflight.go). One timer keeps the deadlines and measures silence (watch.go), for
 // the circuit breaker (package breaker), which callers probe while it is open (outage.go).
+// An answer can still be had after its caller has left (late.go).
 package batch
 
 import (
@@ -37,8 +38,8 @@ type Script[J any] struct {
 
 // A Reply is that of one script call. All its jobs share it, and only read it.
 type Reply struct {
-	Cells     []any         // int64, and []byte or string
-	RoundTrip time.Duration // the script ran within it
+	Cells    []any     // int64, and []byte or string
+	Received time.Time // the script ran before it
 }
 
 // An Answer is one job's place in a reply, or the reason why it has none.
@@ -67,9 +68,10 @@ type Call[J any] struct {
 	Timeout  time.Duration
 	Start    time.Time // a recent reading of the clock
 	Deadline time.Time // when to give up: Start plus Timeout, or sooner
-	// Abandoned, if set, is called on another goroutine with a successful answer
-	// that arrives after Do has returned an error.
-	Abandoned func(Answer)
+	// Grace is how long after its timeout the job's answer is still of use.
+	Grace time.Duration
+	// Late is set by Do, if the call has a Grace and fails after it was sent.
+	Late *LateAnswer
 }
 
 var (
@@ -243,7 +245,7 @@ func (c *Client[J]) suspect(name string) {
 
 // failure returns the result for an error of the driver.
 func (c *Client[J]) failure(err error) result {
-	return result{Answer{Err: c.driver.Explain(err), NotRun: driver.DidNotRun(err)}, driver.FaultOf(err)}
+	return result{Answer{Err: c.driver.Explain(err), NotRun: driver.NotRun(err)}, driver.FaultOf(err)}
 }
 
 // await returns when done is closed, ctx ends or d has passed.

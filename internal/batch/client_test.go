@@ -16,7 +16,7 @@ import (
 
 func isOutage(err error) bool { return errors.Is(err, ErrOutage) }
 
-func TestAJobIsResentOnlyIfItDidNotRun(t *testing.T) {
+func TestAJobIsResentOnlyIfItNotRun(t *testing.T) {
 	for _, c := range []struct {
 		err            error
 		resent, outage bool
@@ -25,8 +25,8 @@ func TestAJobIsResentOnlyIfItDidNotRun(t *testing.T) {
 		{driver.ReplyError("TRYAGAIN Multiple keys request during rehashing of slot"), true, false},
 		{driver.ReplyError("LOADING Redis is loading the dataset in memory"), true, false},
 		{driver.ReplyError("READONLY You can't write against a read only replica."), true, false},
-		{driver.Unsent(io.ErrClosedPipe), true, false},
-		{driver.Unsent(context.DeadlineExceeded), true, false},
+		{driver.MarkNotRun(io.ErrClosedPipe), true, false},
+		{driver.MarkNotRun(context.DeadlineExceeded), true, false},
 		{driver.ErrPoolFull, true, false},
 		{driver.ReplyError("OOM command not allowed"), false, false},
 		{driver.ReplyError("ERR ACL failure in script: User APP_READONLY has no permissions to run the 'rpush' command"), false, false},
@@ -105,23 +105,39 @@ func TestAMalformedReplyIsNoOutageAndIsNotResent(t *testing.T) {
 	})
 }
 
-func TestALateAnswerGoesToAbandoned(t *testing.T) {
-	for _, leave := range []struct{ cancel, timeout time.Duration }{{10 * ms, time.Minute}, {time.Minute, 10 * ms}} {
+func TestAnAnswerIsAwaitedForTheGraceAfterTheTimeout(t *testing.T) {
+	for _, c := range []struct {
+		context, timeout, roundTrip time.Duration
+		comes                       bool
+	}{
+		{time.Minute, 10 * ms, second, true}, {time.Minute, 10 * ms, 2 * second, false},
+		{10 * ms, 2 * second, 3 * second, true}, {10 * ms, 2 * second, 4 * second, false},
+	} {
 		inBubble(t, func(t *testing.T, f *fake) {
-			f.set(network{roundTrip: second})
-			ctx, cancel := context.WithTimeout(t.Context(), leave.cancel)
+			f.set(network{roundTrip: c.roundTrip})
+			ctx, cancel := context.WithTimeout(t.Context(), c.context)
 			defer cancel()
-			late := make(chan Answer, 2)
-			r := send(ctx, f.Client, Call[*job]{Timeout: leave.timeout, Abandoned: func(a Answer) { late <- a }})
+			r := send(ctx, f.Client, Call[*job]{Timeout: c.timeout, Grace: second})
 			require.Error(t, r.err)
 			assert.Equal(t, 10*ms, r.took)
-			assert.Equal(t, second, (<-late).Reply.RoundTrip)
-
-			require.NoError(t, send(t.Context(), f.Client, Call[*job]{Timeout: time.Minute, Abandoned: func(a Answer) { late <- a }}).err)
-			time.Sleep(second)
-			assert.Empty(t, late, "a caller who was told is not abandoned")
+			_, came := r.late.Wait()
+			assert.Equal(t, c.comes, came, "%+v", c)
 		})
 	}
+}
+
+func TestNoAnswerIsAwaitedForAJobThatWasAnsweredOrNotSentOrLost(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake) {
+		call := Call[*job]{Grace: time.Minute}
+		assert.Nil(t, send(t.Context(), f.Client, call).late)
+		f.set(network{lost: io.EOF})
+		began := time.Now()
+		_, came := send(t.Context(), f.Client, call).late.Wait()
+		assert.False(t, came)
+		assert.Zero(t, time.Since(began))
+		f.set(refusing)
+		assert.Nil(t, send(t.Context(), f.Client, call).late)
+	})
 }
 
 func TestIdleConnectionsAreCheckedAfterAPauseOrAFailure(t *testing.T) {

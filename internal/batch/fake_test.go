@@ -234,6 +234,7 @@ type report struct {
 	took   time.Duration
 	job    *job
 	notRun bool
+	late   *LateAnswer
 }
 
 // send fills in what the test has left out of a call, and makes it.
@@ -242,7 +243,7 @@ func send(ctx context.Context, c *Client[*job], call Call[*job]) report {
 	call.Start = time.Now()
 	call.Deadline = call.Start.Add(call.Timeout)
 	answer := c.Do(ctx, &call)
-	return report{answer.Err, time.Since(call.Start), call.Job, answer.NotRun}
+	return report{answer.Err, time.Since(call.Start), call.Job, answer.NotRun, call.Late}
 }
 
 func (f *fake) call(timeout time.Duration) report {

@@ -65,7 +65,8 @@ type pending[J any] struct {
 
 	state  atomic.Uint32 // queued, taken or over
 	result result
-	done   chan bool // receives whether nothing else refers to the pending
+	done   chan bool   // receives whether nothing else refers to the pending
+	late   chan Answer // receives an answer that comes when the call is over
 }
 
 // The states of a pending.
@@ -113,6 +114,8 @@ func (n *node[J]) do(ctx context.Context, now time.Time, call *Call[J], how send
 	res := p.result
 	if reusable {
 		n.recycle(p)
+	} else if call.Grace > 0 && !res.NotRun {
+		call.Late = p.lateAnswer()
 	}
 	return res
 }
@@ -120,7 +123,7 @@ func (n *node[J]) do(ctx context.Context, now time.Time, call *Call[J], how send
 func (n *node[J]) newPending(ctx context.Context, call *Call[J], how sending) *pending[J] {
 	p, ok := n.client.spareCalls.Get().(*pending[J])
 	if !ok {
-		p = &pending[J]{done: make(chan bool, 1)}
+		p = &pending[J]{done: make(chan bool, 1), late: make(chan Answer, 1)}
 	}
 	p.Call = *call
 	p.sending = how

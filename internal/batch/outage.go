@@ -36,7 +36,7 @@ func (n *node[J]) probe(timeout time.Duration) error {
 		var op *net.OpError
 		writeFailed := errors.As(err, &op) && op.Op == "write"
 		if !writeFailed || try == tries {
-			return driver.Unsent(err)
+			return driver.MarkNotRun(err)
 		}
 	}
 }

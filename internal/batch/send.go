@@ -13,8 +13,6 @@ const (
 	// readGrace is how long a reply is awaited after its last caller has left, so
 	// that hurried callers do not each cost a connection.
 	readGrace = 100 * time.Millisecond
-	// abandonedGrace is added for a call that wants a late answer.
-	abandonedGrace = 2 * time.Second
 	// With fewer than shortQueue calls waiting, a worker yields to let more come.
 	shortQueue = 64
 )
@@ -41,15 +39,12 @@ func (n *node[J]) take(w *worker[J]) (ioDeadline time.Time, ok bool) {
 	n.enter(w, sent, now)
 	n.launch()
 	lastCaller := now
-	var grace time.Duration
 	for _, p := range w.calls {
 		lastCaller = later(lastCaller, p.Deadline)
-		if p.Abandoned != nil {
-			grace = abandonedGrace
-		}
 	}
-	w.overdue = lastCaller.Add(readGrace + n.watch.slack())
-	return w.overdue.Add(grace), true
+	margin := readGrace + n.watch.slack()
+	w.overdue = lastCaller.Add(margin)
+	return n.lastUse(w).Add(margin), true
 }
 
 // fill gives the worker a batch: updates first, and then decisions. It needs n.mu.
@@ -93,7 +88,7 @@ func (n *node[J]) exchange(w *worker[J], conn connection, ioDeadline time.Time, 
 	b.encode(n.client, w.calls)
 	conn.do(ioDeadline, b.commands)
 	now := time.Now()
-	outcome := b.decode(n.client, now.Sub(w.since))
+	outcome := b.decode(n.client, now)
 	conn.close(outcome.discard)
 
 	n.mu.Lock()

@@ -109,7 +109,7 @@ func (n *node[J]) work(w *worker[J]) {
 		// up during a dial is not sent.
 		conn, err := n.server.connect(w.ctx, check)
 		if err != nil {
-			pause := n.connectFailed(w, driver.Unsent(err))
+			pause := n.connectFailed(w, driver.MarkNotRun(err))
 			time.Sleep(pause)
 			continue
 		}

@@ -2,7 +2,7 @@
 // connections and errors. It imports no client.
 //
 // A driver never resends a command that may have run. Package batch decides
-// every resend, from the [Fault] of the driver's error.
+// every resend, from [NotRun] and the [Fault] of the driver's error.
 package driver
 
 import (
@@ -48,7 +48,7 @@ type Router interface {
 // connection on which it happened again.
 type Node interface {
 	// Conn borrows a connection. ctx has no deadline, and is cancelled when a
-	// dial has taken too long. Any error counts as [Unsent].
+	// dial has taken too long. After any error, nothing has run.
 	Conn(ctx context.Context, check Check) (Conn, error)
 	// Probe sends PING on a new connection, which it dials outside the pool if it
 	// can. It returns the dial's error, or [PingError] of the PING's. ctx has a deadline.
@@ -117,7 +117,7 @@ type Command struct {
 	// Reply is a []any whose cells are int64, and []byte or string.
 	Reply any
 	// Err holds a [ReplyError] if Redis answered with an error. Any other error
-	// means that the command may have run, unless it is marked with [Unsent].
+	// means that the command may have run, unless it is marked with [MarkNotRun].
 	Err error
 }
 

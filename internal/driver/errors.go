@@ -29,12 +29,14 @@ var (
 	// its own store or driver. It is never an outage.
 	ErrNoConnections = errors.New("this pool has no redigo connections, so a wrapper around it must embed it")
 	// ErrPoolFull marks a failure to get a connection because all are in use.
-	ErrPoolFull = errors.New("the pool is full")
+	ErrPoolFull = MarkNotRun(errors.New("the pool is full"))
+	// ErrClosed marks the error of a pool or client that has been closed.
+	ErrClosed = errors.New("the pool is closed")
 	// ErrRejected marks a mistake in the set-up, which is never an outage. Bad
 	// passwords and certificates are recognised without it.
 	ErrRejected = errors.New("the connection was rejected")
 
-	errUnsent = errors.New("nothing was sent")
+	errNotRun = errors.New("the command did not run")
 )
 
 // Mark returns an error with the text of err, which also matches mark.
@@ -45,61 +47,80 @@ type marked struct{ err, mark error }
 func (m *marked) Error() string   { return m.err.Error() }
 func (m *marked) Unwrap() []error { return []error{m.err, m.mark} }
 
-// Unsent marks a failure that came before any of a command was written.
-func Unsent(err error) error { return Mark(err, errUnsent) }
+// MarkNotRun marks a failure that came before any of a command was written.
+func MarkNotRun(err error) error { return Mark(err, errNotRun) }
 
-// A Fault is a kind of failure.
+// NotRun reports whether a command that failed with err certainly changed nothing. That
+// needs proof: the mark of [MarkNotRun], or a reply that says so in the table below.
+func NotRun(err error) bool {
+	var reply ReplyError
+	return errors.Is(err, errNotRun) || (errors.As(err, &reply) && reply.meaning().notRun)
+}
+
+// A Fault is a kind of failure. It says what may help, and [NotRun] says whether a resend is safe.
 type Fault int
 
-// After these faults the command may have run, so package batch never sends it again.
+// The faults.
 const (
-	Other     Fault = iota // any other error reply, or no error
-	Rejected               // a bad password, certificate or set-up
-	Broken                 // the connection broke
-	TimedOut               // a clock ran out, which alone says nothing about the server
-	ShardDown              // a proxy could not reach the key's shard
+	Other         Fault = iota // any other error reply, or no error
+	Rejected                   // a bad password, certificate or set-up
+	Broken                     // the connection broke
+	TimedOut                   // a clock ran out, which alone says nothing about the server
+	DialTimedOut               // the same, before anything was sent
+	ShardDown                  // a proxy could not reach the key's shard
+	PoolFull                   // every connection is in use
+	NoScript                   // the server does not have the script
+	KeyDenied                  // the ACL denies one of the declared keys
+	CrossSlot                  // the keys are on several shards
+	Redirected                 // MOVED or ASK
+	Migrating                  // TRYAGAIN
+	NotServing                 // the connection was refused, or the server says that it cannot serve
+	Demoted                    // NotServing, and it will stay so on this connection
+	WritesRefused              // the server answers, but takes no writes: MISCONF or NOREPLICAS
 )
 
-// After these faults the command certainly did not run.
-const (
-	PoolFull     Fault = iota + ShardDown + 1
-	DialTimedOut       // as TimedOut
-	NoScript
-	KeyDenied // the ACL denies one of the declared keys
-	CrossSlot
-	Redirected    // MOVED or ASK
-	Migrating     // TRYAGAIN
-	NotServing    // the connection was refused, or the server says that it cannot serve
-	Demoted       // NotServing, and it will stay so on this connection
-	WritesRefused // the server answers, but takes no writes: MISCONF or NOREPLICAS
-)
+// A meaning is what the error replies that match a pattern say.
+type meaning struct {
+	fault   Fault
+	notRun  bool
+	pattern *regexp.Regexp
+}
 
-// The patterns for error replies. Some replies quote a user's name, so a pattern
-// is either the start of the reply or a phrase with spaces. Redis 6.2 puts text
-// of its own before an error that was raised inside a script.
+const notRun, mayHaveRun = true, false
+
+// Some replies quote a user's name, so a pattern is either the start of the reply or a phrase
+// with spaces. Redis 6.2 puts text of its own before an error that was raised inside a script.
 var (
 	password   = regexp.MustCompile(`^(NOAUTH|WRONGPASS|ERR (AUTH|Client sent AUTH|invalid password|Protocol error: unauthenticated))`)
 	permission = regexp.MustCompile(`^NOPERM|ACL failure|The user executing the script`)
-	replies    = []struct {
-		fault   Fault
-		pattern *regexp.Regexp
-	}{
-		{NoScript, regexp.MustCompile(`^(ERR )?NOSCRIPT`)}, // Kvrocks before 2.9 has the ERR
-		{KeyDenied, regexp.MustCompile(`^NOPERM .* to access `)},
-		{Redirected, regexp.MustCompile(`^(MOVED|ASK)\b`)},
-		{Migrating, regexp.MustCompile(`^TRYAGAIN`)},
-		{CrossSlot, regexp.MustCompile(`^CROSSSLOT|same slot`)},
-		{NotServing, regexp.MustCompile(`^(LOADING|CLUSTERDOWN|BUSY|ERR max number of clients)\b`)},
-		{NotServing, regexp.MustCompile(`^ERR max concurrent connections exceeded`)}, // Upstash
-		{Demoted, regexp.MustCompile(`^(MASTERDOWN|READONLY)\b|READONLY You can't write`)},
-		{WritesRefused, regexp.MustCompile(`(^|: -?)(MISCONF|NOREPLICAS) `)},
-		{Rejected, password},
-		{Rejected, regexp.MustCompile(`^DENIED`)},
+	meanings   = []meaning{
+		{NoScript, notRun, regexp.MustCompile(`^(ERR )?NOSCRIPT`)}, // Kvrocks before 2.9 has the ERR
+		{KeyDenied, notRun, regexp.MustCompile(`^NOPERM .* to access `)},
+		{Redirected, notRun, regexp.MustCompile(`^(MOVED|ASK)\b`)},
+		{Migrating, notRun, regexp.MustCompile(`^TRYAGAIN`)},
+		{CrossSlot, notRun, regexp.MustCompile(`^CROSSSLOT|same slot`)},
+		{NotServing, notRun, regexp.MustCompile(`^(LOADING|CLUSTERDOWN|BUSY|ERR max number of clients)\b`)},
+		{NotServing, notRun, regexp.MustCompile(`^ERR max concurrent connections exceeded`)}, // Upstash
+		{Demoted, notRun, regexp.MustCompile(`^(MASTERDOWN|READONLY)\b|READONLY You can't write`)},
+		{WritesRefused, notRun, regexp.MustCompile(`(^|: -?)(MISCONF|NOREPLICAS) `)},
+		{Rejected, notRun, password},
+		{Rejected, notRun, regexp.MustCompile(`^DENIED`)},
+		{Other, notRun, regexp.MustCompile(`^NOPERM .* to run the 'eval(sha)?' command`)},
+		{Other, notRun, regexp.MustCompile(`(^|: -?)OOM command not allowed`)}, // Redis checks its memory only at a script's first write
 		// twemproxy gives the C library's text for the error. The last two are Envoy's.
-		{ShardDown, regexp.MustCompile(`^(ERR )?(Connection (refused|reset by peer)|(Connection|Operation) timed out|Broken pipe|` +
+		{ShardDown, mayHaveRun, regexp.MustCompile(`^(ERR )?(Connection (refused|reset by peer)|(Connection|Operation) timed out|Broken pipe|` +
 			`No route to host|Host is down|Network is unreachable|unknown|no upstream host|upstream failure)$`)},
 	}
 )
+
+func (e ReplyError) meaning() meaning {
+	for _, m := range meanings {
+		if m.pattern.MatchString(e.redacted()) {
+			return m
+		}
+	}
+	return meaning{fault: Other, notRun: mayHaveRun}
+}
 
 // Most errors of crypto/tls have no exported type.
 var tlsFailure = regexp.MustCompile(`(?m)(^|: )(tls|x509): `)
@@ -110,10 +131,9 @@ func FaultOf(err error) Fault {
 		return Other
 	}
 	if reply := ReplyError(""); errors.As(err, &reply) {
-		return reply.fault()
+		return reply.meaning().fault
 	}
 	timedOut := isTimeout(err)
-	unsent := errors.Is(err, errUnsent)
 	switch {
 	case errors.Is(err, ErrRejected), errors.Is(err, ErrNoConnections), tlsFailure.MatchString(err.Error()):
 		return Rejected
@@ -121,41 +141,14 @@ func FaultOf(err error) Fault {
 		return Rejected
 	case errors.Is(err, ErrPoolFull):
 		return PoolFull
-	case unsent && timedOut:
+	case NotRun(err) && timedOut:
 		return DialTimedOut
-	case unsent:
+	case NotRun(err):
 		return NotServing
 	case timedOut:
 		return TimedOut
 	}
 	return Broken
-}
-
-// refusedWhole matches the other error replies that come before any write: a denied
-// script call, and a full memory, which Redis checks only at a script's first write.
-var refusedWhole = regexp.MustCompile(`^DENIED|^NOPERM .* to run the 'eval(sha)?' command|(^|: -?)OOM command not allowed`)
-
-// DidNotRun reports whether a command that failed with err certainly changed nothing.
-func DidNotRun(err error) bool {
-	switch FaultOf(err) {
-	case Broken, TimedOut, ShardDown:
-		return false
-	case Other, Rejected:
-		var reply ReplyError
-		errors.As(err, &reply)
-		text := reply.redacted()
-		return errors.Is(err, errUnsent) || password.MatchString(text) || refusedWhole.MatchString(text)
-	}
-	return true
-}
-
-func (e ReplyError) fault() Fault {
-	for _, r := range replies {
-		if r.pattern.MatchString(e.redacted()) {
-			return r.fault
-		}
-	}
-	return Other
 }
 
 func isTimeout(err error) bool {

@@ -45,14 +45,14 @@ func TestErrorRepliesAreClassifiedByTheirOwnWords(t *testing.T) {
 		"WRONGTYPE rl:{a:same slot}:w1":                                                              Other,
 	} {
 		assert.Equal(t, want, FaultOf(reply), reply)
-		assert.Equal(t, want, FaultOf(Unsent(fmt.Errorf("dial: %w", reply))), reply)
+		assert.Equal(t, want, FaultOf(MarkNotRun(fmt.Errorf("dial: %w", reply))), reply)
 	}
 }
 
 func TestOtherErrorsDependOnWhetherAnythingWasSent(t *testing.T) {
 	for _, c := range []struct {
 		err          error
-		sent, unsent Fault
+		sent, notRun Fault
 	}{
 		{io.EOF, Broken, NotServing},
 		{&net.DNSError{Name: "redis-tls", Err: "no such host"}, Broken, NotServing},
@@ -67,7 +67,7 @@ func TestOtherErrorsDependOnWhetherAnythingWasSent(t *testing.T) {
 		{Mark(errors.New("exhausted"), ErrPoolFull), PoolFull, PoolFull},
 	} {
 		assert.Equal(t, c.sent, FaultOf(c.err), c.err)
-		assert.Equal(t, c.unsent, FaultOf(Unsent(c.err)), c.err)
+		assert.Equal(t, c.notRun, FaultOf(MarkNotRun(c.err)), c.err)
 	}
 }
 
@@ -91,9 +91,9 @@ func TestAnExplanationNamesTheCauseAndQuotesNoSecret(t *testing.T) {
 	}
 }
 
-func TestOnlyProofSaysThatACommandDidNotRun(t *testing.T) {
+func TestOnlyProofSaysThatACommandNotRun(t *testing.T) {
 	for _, err := range []error{
-		Unsent(io.EOF), Unsent(Panicked("no token")), ErrPoolFull,
+		MarkNotRun(io.EOF), MarkNotRun(Panicked("no token")), ErrPoolFull,
 		ReplyError("LOADING Redis is loading the dataset in memory"),
 		ReplyError("TRYAGAIN Multiple keys request during rehashing of slot"),
 		ReplyError("NOREPLICAS Not enough good replicas to write."),
@@ -102,7 +102,7 @@ func TestOnlyProofSaysThatACommandDidNotRun(t *testing.T) {
 		ReplyError("OOM command not allowed when used memory > 'maxmemory'."),
 		ReplyError("=[C]: -1: -OOM command not allowed when used memory > 'maxmemory'."),
 	} {
-		assert.True(t, DidNotRun(err), err)
+		assert.True(t, NotRun(err), err)
 	}
 	for _, err := range []error{
 		io.EOF, os.ErrDeadlineExceeded, Panicked("no token"), Mark(errors.New("a hook failed"), ErrRejected),
@@ -111,6 +111,6 @@ func TestOnlyProofSaysThatACommandDidNotRun(t *testing.T) {
 		ReplyError("NOPERM User a has no permissions to run the 'decrby' command"),
 		ReplyError("ERR ACL failure in script: User OOM has no permissions to run the 'decrby' command"),
 	} {
-		assert.False(t, DidNotRun(err), err)
+		assert.False(t, NotRun(err), err)
 	}
 }

@@ -75,7 +75,7 @@ func decideInOneStep(ctx context.Context, q *query, within *timeout, d *Decision
 		within.deadline = s.tx.Deadline // in case the call is made again, across shards
 		return err
 	}
-	d.collect(q, answered)
+	d.collect(ctx, q, answered)
 	d.keepSpareStep(answered)
 	return nil
 }
@@ -130,7 +130,7 @@ func (d *Decision) takeSpareStep() *step {
 }
 
 // collect fills in the decision from the steps that answered it.
-func (d *Decision) collect(q *query, steps ...*step) {
+func (d *Decision) collect(ctx context.Context, q *query, steps ...*step) {
 	d.Admitted = true
 	for _, s := range steps {
 		d.Admitted = d.Admitted && s.out.Admitted
@@ -146,6 +146,9 @@ func (d *Decision) collect(q *query, steps ...*step) {
 	d.Code = steps[len(steps)-1].out.Code
 	if d.Outage != nil {
 		d.degrade(q.requests)
+		for _, s := range steps {
+			s.endReplaced(ctx, d.Admitted)
+		}
 	}
 	if d.Admitted && !q.op.Peeks() {
 		d.Charged = !d.FailedOpen || slices.ContainsFunc(d.Readings, Reading.tookSlot)

@@ -7,13 +7,14 @@
 // readings. Start at [Allow] in decision.go. A step (step.go) is the part of a
 // decision that fits in one transaction, and shards.go runs several steps.
 // cache.go and wait.go stand in front of that path, and usage.go reads more with one step.
+// late.go refunds an admission whose reply came after its caller had left.
 //
 // An update is about work that is done or running. It never refuses, and it has
-// no readings. It is a list of changes, which update.go sends. edit.go makes
-// changes from the limits that the rules give now. settle.go, refund.go and hold.go
-// make them from the receipts of an earlier decision (admission.go). After a failure,
-// correction.go keeps what the caller can send again, and timers repeat a slot's
-// renewal (renewals.go) and release (free.go).
+// no readings. It is a list of changes (update.go). edit.go makes changes from the
+// limits that the rules give now, and sends them once. settle.go, refund.go and hold.go
+// make them from the receipts of an earlier decision (admission.go). Those are
+// deliveries (delivery.go, part.go), which the pool repeats after a failure (repeats.go),
+// and for which flush.go waits. A timer renews slots (renewals.go).
 //
 // Both paths ask the rules and reach the store through a transaction
 // (transaction.go). In an outage, both use a limiter's share (share.go).

@@ -11,7 +11,7 @@ import (
 // Charge adds the request's cost to its limits, even beyond them.
 func Charge(ctx context.Context, r Request) error {
 	if r.Cost == 0 {
-		return ctx.Err()
+		return nil
 	}
 	return restrict(ctx, r, charge)
 }
@@ -30,23 +30,28 @@ func ResetAll(ctx context.Context, requests []Request) error { return deleteKeys
 // Unblock deletes the block of the request's subject.
 func Unblock(ctx context.Context, r Request) error { return deleteKeys(ctx, []Request{r}, unblock) }
 
-// restrict makes an edit that takes room away. The share gets it only in an outage.
-func restrict(ctx context.Context, r Request, e edit) error {
-	if err := ctx.Err(); err != nil {
-		return err
+// restrict makes an edit that takes room away. It follows work that is done, so it
+// runs even if ctx has ended. The share gets it only in an outage.
+func restrict(ctx context.Context, r Request, e limitsEdit) error {
+	ctx = context.WithoutCancel(ctx)
+	within := timeout{limiter: r.Limiter}
+	changes := []*change{{Request: r, edit: e.onCurrentLimits}}
+	err := update(ctx, &within, changes)
+	if isOutage(err) {
+		_ = update(ctx, &within, editsOnShares(changes)) // the caller gets the outage either way
 	}
-	return updateOrFallBack(ctx, &timeout{limiter: r.Limiter}, []*change{{Request: r, edit: e}})
+	return err
 }
 
 // deleteKeys makes an edit that gives all the room back. The shares always get it
 // too, so that nothing comes back in the next outage. Only a rule can fail there.
-func deleteKeys(ctx context.Context, requests []Request, e edit) error {
+func deleteKeys(ctx context.Context, requests []Request, e limitsEdit) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	changes := make([]*change, len(requests))
 	for i, r := range requests {
-		changes[i] = &change{Request: r, edit: e}
+		changes[i] = &change{Request: r, edit: e.onCurrentLimits}
 	}
 	onShares, onStore := timeoutOf(requests), timeoutOf(requests)
 	if err := send(ctx, &onShares, editsOnShares(changes)); err != nil {
@@ -55,23 +60,25 @@ func deleteKeys(ctx context.Context, requests []Request, e edit) error {
 	return update(ctx, &onStore, changes)
 }
 
-// An edit adds checks to t for some of the limits that the request's rules give now.
-type edit func(t *transaction, r *Request, limits []*Limit) error
+// An edit asks the request's rules, and adds checks to the set.
+type edit func(ctx context.Context, set *changeSet, r *Request) error
+
+// A limitsEdit adds checks to t for some of a request's limits.
+type limitsEdit func(t *transaction, r *Request, limits []*Limit) error
+
+// onCurrentLimits is the edit that applies e to the limits that the rules give now.
+func (e limitsEdit) onCurrentLimits(ctx context.Context, set *changeSet, r *Request) error {
+	limits, err := set.askAll(ctx, r)
+	if err != nil {
+		return err
+	}
+	return e(&set.transaction, r, limits)
+}
 
 // charge leaves out blocks, which are never charged, and slots, which nobody could release.
 func charge(t *transaction, r *Request, limits []*Limit) error {
 	for _, limit := range limits {
 		if limit.Kind != store.Block && limit.Kind != store.Slots {
-			t.add(r, limit, store.Charge)
-		}
-	}
-	return nil
-}
-
-// chargeExcess leaves out the limits that count calls, which have counted this call already.
-func chargeExcess(t *transaction, r *Request, limits []*Limit) error {
-	for _, limit := range limits {
-		if !limit.Kind.CountsCalls() {
 			t.add(r, limit, store.Charge)
 		}
 	}
@@ -96,7 +103,7 @@ func startCooldown(t *transaction, r *Request, limits []*Limit) error {
 	return nil
 }
 
-func blockFor(span int64) edit {
+func blockFor(span int64) limitsEdit {
 	return func(t *transaction, r *Request, limits []*Limit) error {
 		blocklist, err := findBlocklist(r, limits)
 		if err != nil {

@@ -19,26 +19,24 @@ func (a *Admission) addLease(lease time.Duration) {
 	a.renewals.lease = min(a.renewals.lease, lease)
 }
 
-// Hold renews the slots of an admission that HasSlots, until release is called or
-// ctx ends. The last hold to end frees them. A renewal or release that fails is
-// repeated. Hold calls report with that failure and the time at which it began, but
-// not with the failures of its repeats. report may call release.
-func (a *Admission) Hold(ctx context.Context, report func(began time.Time, err error)) (release func()) {
-	h := &hold{admission: a, ctx: context.WithoutCancel(ctx), report: report, ended: make(chan struct{})}
-	a.renewals.join(h.renew)
-	stop := context.AfterFunc(ctx, h.release)
+// Hold renews the slots of an admission that HasSlots, until release is called or ctx
+// ends. The last release frees them. A renewal or release that fails is repeated.
+// Hold calls report with that failure and the time at which it began, and again if
+// a release is given up. report may call release.
+func (a *Admission) Hold(ctx context.Context, report LossFunc) (release func()) {
+	h := &hold{admission: a, ctx: ctx, report: report, ended: make(chan struct{})}
+	a.renewals.join(h)
 	return func() {
-		stop()
 		h.release()
-		<-h.ended // the context may have released first
+		<-h.ended // another call may be releasing
 	}
 }
 
 // A hold is one call of Hold.
 type hold struct {
 	admission *Admission
-	ctx       context.Context // never ends
-	report    func(began time.Time, err error)
+	ctx       context.Context
+	report    LossFunc
 	released  atomic.Bool
 	ended     chan struct{}
 }
@@ -53,7 +51,7 @@ func (h *hold) renew() {
 	began := time.Now()
 	within := timeoutOf(a.requests)
 	// A renewal makes no room, so it leaves the refusal cache alone.
-	err := send(h.ctx, &within, a.changes(store.Renew, isSlots))
+	err := send(context.WithoutCancel(h.ctx), &within, a.changes(store.Renew, isSlots))
 	if err == nil {
 		a.renewals.succeeded()
 		return
@@ -72,8 +70,9 @@ func (h *hold) release() {
 	within := timeoutOf(a.requests)
 	within.start() // before leave, which may wait for a renewal
 	var err error
-	if last := a.renewals.leave(); last {
-		err = a.free(h.ctx, &within, a.changes(store.Refund, isSlots))
+	if last := a.renewals.leave(h); last {
+		ctx := context.WithoutCancel(h.ctx)
+		_, err = newDelivery(ctx, within.limiter, a.changes(store.Refund, isSlots), h.report).try(ctx, &within)
 	}
 	close(h.ended)
 	if err != nil {

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"context"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +22,9 @@ type Config struct {
 	Prefetch  bool
 	Replicas  int64 // above 0 if it falls back
 	CacheSize int   // above 0 if it has a refusal cache
+
+	// OnLostRefund, if set, hears that a refund which no caller asked for has been given up.
+	OnLostRefund func(ctx context.Context, subject string, began time.Time, err error)
 }
 
 // A Limiter is rules, and the store to apply them to. It never changes.
@@ -66,6 +71,18 @@ type Request struct {
 // SameTag reports whether the keys of two requests have one hash tag, and so are on one shard.
 func (r *Request) SameTag(other *Request) bool {
 	return r.Stored == other.Stored && r.Limiter.Scope == other.Limiter.Scope
+}
+
+// ownSubject gives the request its own copy of the subject, for use after its call has
+// returned. Some web frameworks reuse the bytes of a request's strings.
+func (r *Request) ownSubject() {
+	isHashed := r.Stored != r.Subject
+	r.Subject = strings.Clone(r.Subject)
+	if isHashed {
+		r.Stored = strings.Clone(r.Stored)
+	} else {
+		r.Stored = r.Subject
+	}
 }
 
 // costTo returns the units that the request takes from a limit.

@@ -2,39 +2,40 @@ package engine
 
 import (
 	"context"
+	"errors"
 
 	"github.com/limiter/limiter/internal/store"
 )
 
-// Refund gives back every charge, and ends the hold. A later call sends what
-// certainly did not run. It does nothing if the admission is being settled.
-//
-// It reports true if it left the work to another call, and so sent nothing.
-func (a *Admission) Refund(ctx context.Context) (skipped bool, err error) {
-	return a.refund(ctx, a.changes(store.Refund, anyKind))
+// Refund gives back every charge, and ends the hold. It does nothing if the admission is
+// being settled. It reports false if it left the work to another call, or found none left.
+func (a *Admission) Refund(ctx context.Context, onLoss LossFunc) (sent bool, err error) {
+	return a.refund(ctx, a.changes(store.Refund, anyKind), onLoss)
 }
 
 // RefundCode is Refund for a code that was issued. It also starts the cooldown
 // of the last request, which the decision only read.
-func (a *Admission) RefundCode(ctx context.Context) (skipped bool, err error) {
+func (a *Admission) RefundCode(ctx context.Context, onLoss LossFunc) (sent bool, err error) {
 	changes := a.changes(store.Refund, anyKind)
-	changes[len(changes)-1].edit = startCooldown
-	return a.refund(ctx, changes)
+	changes[len(changes)-1].edit = limitsEdit(startCooldown).onCurrentLimits
+	return a.refund(ctx, changes, onLoss)
 }
 
-func (a *Admission) refund(ctx context.Context, changes []*change) (skipped bool, err error) {
-	return a.correct(byRefund, changes, func(unsent []*change) error {
-		within := timeoutOf(a.requests)
-		if a.HasSlots() {
-			return a.endHoldAndFree(ctx, &within, unsent)
-		}
-		return update(ctx, &within, unsent)
-	})
-}
+func (a *Admission) refund(ctx context.Context, changes []*change, onLoss LossFunc) (sent bool, err error) {
+	within := timeoutOf(a.requests)
+	c := a.correct(&correction{delivery: newDelivery(ctx, within.limiter, changes, onLoss)})
+	if !c.isRefund() {
+		return false, nil
+	}
+	if !a.HasSlots() {
+		return c.try(ctx, &within)
+	}
 
-// endHoldAndFree stops the renewals, and then sends a refund that has slots.
-func (a *Admission) endHoldAndFree(ctx context.Context, within *timeout, changes []*change) error {
 	within.start() // before stop, which may wait for a renewal
 	a.renewals.stop()
-	return a.free(ctx, within, changes)
+	sent, err = c.try(ctx, &within)
+	if errors.Is(err, store.ErrBroken) { // this is not repeated, and one subject's key must not keep the slots of all
+		startRefund(ctx, within.limiter, a.changes(store.Refund, isSlots), func() {})
+	}
+	return sent, err
 }

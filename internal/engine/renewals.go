@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"sync"
 	"time"
 )
@@ -8,15 +9,14 @@ import (
 // renewals is the schedule on which the slots of one admission are renewed: three
 // times in each lease, and more often after a failure. It runs no goroutine between renewals.
 type renewals struct {
-	lease   time.Duration // the shortest
-	freeing sync.Once     // starts keepFreeing
+	lease time.Duration // the shortest
 
 	mu       sync.Mutex
 	began    time.Time // of the latest renewal, or of the admission
 	failing  bool      // the latest renewal failed
-	holds    int
+	holds    []*hold   // not yet released
 	stopped  bool
-	timer    *time.Timer
+	timer    *time.Timer   // nil while no hold needs renewals
 	inFlight chan struct{} // closed when the latest renewal has returned
 }
 
@@ -29,21 +29,24 @@ func (r *renewals) untilNext() time.Duration {
 	return time.Until(r.began.Add(period))
 }
 
-// join adds a hold. The first one starts the timer, which calls its renew.
-func (r *renewals) join(renew func()) {
+// join adds a hold. If no renewals are going, it starts the timer, which calls the hold's renew.
+func (r *renewals) join(h *hold) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.holds++
+	r.holds = append(r.holds, h)
 	if r.timer == nil && !r.stopped {
-		r.timer = time.AfterFunc(r.untilNext(), renew)
+		r.timer = time.AfterFunc(r.untilNext(), h.renew)
 	}
 }
 
 // begin reports whether a renewal may be sent. If so, succeeded or failed must follow it.
+// Once the contexts of all the holds have ended, there is none until another hold joins.
 func (r *renewals) begin() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.stopped {
+	isWanted := slices.ContainsFunc(r.holds, func(h *hold) bool { return h.ctx.Err() == nil })
+	if r.stopped || !isWanted {
+		r.timer = nil
 		return false
 	}
 	r.began = time.Now()
@@ -77,10 +80,10 @@ func (r *renewals) scheduleNext() {
 }
 
 // leave removes a hold, and reports whether that has stopped the renewals.
-func (r *renewals) leave() bool {
+func (r *renewals) leave(h *hold) bool {
 	r.mu.Lock()
-	r.holds--
-	last := r.holds == 0
+	r.holds = slices.DeleteFunc(r.holds, func(other *hold) bool { return other == h })
+	last := len(r.holds) == 0
 	r.mu.Unlock()
 	return last && r.stop()
 }

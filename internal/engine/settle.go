@@ -5,29 +5,40 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/limiter/limiter/internal/bounds"
 	"github.com/limiter/limiter/internal/store"
 )
 
-// Settle replaces the costs of some requests with their actual costs. A later call
-// sends what certainly did not run, whatever its own costs. It does nothing if a
-// request was not in the decision, or if the admission is being refunded.
-//
-// It reports true if it left the work to another call, and so sent nothing.
-func (a *Admission) Settle(ctx context.Context, actual []Request) (skipped bool, err error) {
-	changes, err := a.differences(actual)
+var (
+	errRefunded     = fmt.Errorf("%w: the result was refunded, so it cannot be settled", ErrInvalid)
+	errOtherSettled = fmt.Errorf("%w: the result was settled with other requests or costs; give them all to one call of Settle", ErrInvalid)
+)
+
+// Settle replaces the costs of some requests with their actual costs. A later call must
+// have the same costs. It reports false if it left the work to another call, or found none left.
+func (a *Admission) Settle(ctx context.Context, actual []Request, onLoss LossFunc) (sent bool, err error) {
+	changes, costs, err := a.differences(actual)
 	if err != nil {
 		return false, err
 	}
-	return a.correct(bySettlement, changes, func(unsent []*change) error {
-		// A credit goes through the limiter that was charged, and these may be newer ones.
-		defer forgetRefusalsOf(actual)
-		within := a.timeoutToSettle(actual)
-		return updateOrFallBack(ctx, &within, unsent)
-	})
+	within := a.timeoutToSettle(actual)
+	d := newDelivery(ctx, within.limiter, changes, onLoss)
+	for _, r := range actual {
+		if r.Limiter.refusals != nil { // a credit goes through the limiter that was charged, and this may be a newer one
+			r.ownSubject()
+			d.newer = append(d.newer, r)
+		}
+	}
+	switch c := a.correct(&correction{d, costs}); {
+	case c.isRefund():
+		return false, errRefunded
+	case !slices.Equal(c.costs, costs):
+		return false, errOtherSettled
+	default:
+		return c.try(ctx, &within)
+	}
 }
 
-// timeoutToSettle is that of the limiters that were given, or of the decision if a repeat names none.
+// timeoutToSettle is that of the limiters that were given, or of the decision if there are none.
 func (a *Admission) timeoutToSettle(actual []Request) timeout {
 	if len(actual) == 0 {
 		return timeoutOf(a.requests)
@@ -35,23 +46,23 @@ func (a *Admission) timeoutToSettle(actual []Request) timeout {
 	return timeoutOf(actual)
 }
 
-// differences returns a change for each of the actual requests.
-func (a *Admission) differences(actual []Request) ([]*change, error) {
-	changes := make([]*change, len(actual))
-	var matched [bounds.MaxRequests]bool
+// differences returns a change for each of the actual requests, and the costs as a correction keeps them.
+func (a *Admission) differences(actual []Request) (changes []*change, costs []int64, err error) {
+	changes = make([]*change, len(actual))
+	costs = slices.Repeat([]int64{notSettled}, len(a.requests))
 	for i := range actual {
 		r := &actual[i]
 		index := a.match(r)
 		switch {
 		case index < 0:
-			return nil, fmt.Errorf("%w: the request for limiter %q was not in the decision", ErrInvalid, r.Limiter.Name)
-		case matched[index]:
-			return nil, RepeatError(r.Limiter)
+			return nil, nil, fmt.Errorf("%w: the request for limiter %q was not in the decision", ErrInvalid, r.Limiter.Name)
+		case costs[index] != notSettled:
+			return nil, nil, RepeatError(r.Limiter)
 		}
-		matched[index] = true
+		costs[index] = r.Cost
 		changes[i] = a.difference(index, r)
 	}
-	return changes, nil
+	return changes, costs, nil
 }
 
 // match returns the index of the request that actual settles, or -1. A limiter
@@ -87,7 +98,7 @@ func (a *Admission) difference(request int, actual *Request) *change {
 	charged := a.requests[request]
 	switch {
 	case actual.Cost > charged.Cost:
-		return excess(charged, *actual)
+		return a.excess(request, *actual)
 	case actual.Cost < charged.Cost:
 		return a.credit(request, charged.Cost-actual.Cost)
 	}
@@ -96,12 +107,33 @@ func (a *Admission) difference(request int, actual *Request) *change {
 
 // excess returns the change that charges the rest of the actual cost, to the limits
 // that the actual request's rules give now. It follows the charge to the share.
-func excess(charged, actual Request) *change {
+func (a *Admission) excess(request int, actual Request) *change {
+	charged := a.requests[request]
 	if charged.Limiter.isShare() && !actual.failsClosed() {
 		actual = actual.onShare()
 	}
 	actual.Cost -= charged.Cost
-	return &change{Request: actual, edit: chargeExcess}
+	return &change{Request: actual, edit: func(ctx context.Context, set *changeSet, r *Request) error {
+		limits, err := set.askAll(ctx, r)
+		if err != nil { // the work is done, so it is paid for even if a rule would now forbid it
+			limits = a.limitsCharged(request)
+		}
+		for _, limit := range limits {
+			if !limit.Kind.CountsCalls() { // those have counted this call already
+				set.add(r, limit, store.Charge)
+			}
+		}
+		return nil
+	}}
+}
+
+func (a *Admission) limitsCharged(request int) (limits []*Limit) {
+	for i := range a.receipts {
+		if r := &a.receipts[i]; r.request == request {
+			limits = append(limits, &Limit{Limit: *r.limit})
+		}
+	}
+	return limits
 }
 
 // credit returns the change that gives some units back to the counters that were

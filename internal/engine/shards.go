@@ -30,7 +30,7 @@ func decideAcrossShards(ctx context.Context, q *query, within *timeout, d *Decis
 	if err := applyAll(ctx, *within, steps); err != nil {
 		return err
 	}
-	d.collect(q, steps...)
+	d.collect(ctx, q, steps...)
 	return nil
 }
 
@@ -116,32 +116,23 @@ func (s *step) copyAsPeek() *step {
 	return &peek
 }
 
-// A rollback is closed when its refunds have ended.
+// A rollback is closed when its refunds have had their first attempt.
 type rollback <-chan struct{}
 
 // rollBack takes the charges of admitted steps out of their readings, and starts
-// to refund them. That is an update with a timeout of its own, so it goes on after
-// the caller has left. If it fails, the units stay charged, which is safe, and
-// the slots are freed later.
+// to refund them. That is a delivery, so it goes on after the caller has left.
 func rollBack(ctx context.Context, steps []*step) rollback {
 	var changes []*change
 	for _, s := range steps {
-		for _, refund := range s.tx.Uncharge(&s.out) {
-			changes = append(changes, &change{Request: s.query.requests[refund.Request], checks: []store.Check{refund}})
-		}
+		s.refundReplaced(ctx, anyKind)
+		changes = append(changes, refundsOf(s.query.requests, s.tx.Uncharge(&s.out))...)
 	}
 	done := make(chan struct{})
 	if len(changes) == 0 {
 		close(done)
 		return done
 	}
-	within := timeoutOf(steps[0].query.requests)
-	go func() {
-		defer close(done)
-		if err := update(context.WithoutCancel(ctx), &within, changes); err != nil {
-			keepFreeing(within.limiter, changes)
-		}
-	}()
+	startRefund(ctx, timeoutOf(steps[0].query.requests).limiter, changes, func() { close(done) })
 	return done
 }
 

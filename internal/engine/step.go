@@ -21,6 +21,8 @@ type step struct {
 	tooCostly error
 	// outage is why the step is on the fallback store, or nil.
 	outage error
+	// replaced is the step that met that outage, until its late reply has been provided for.
+	replaced *step
 }
 
 // init makes s, which is new or has been cleared, the step for some requests of a query.
@@ -125,10 +127,17 @@ func costError(r *Request, limit *Limit) error {
 // the answer. That is s itself or, in an outage, a new step on the fallback store.
 func (s *step) applyOrFallBack(ctx context.Context, within *timeout) (*step, error) {
 	err := s.applyOrNever(ctx, within)
-	if !isOutage(err) || slices.ContainsFunc(s.query.requests, Request.failsClosed) {
-		return s, err
+	if err == nil {
+		return s, nil
 	}
-	return s.fallBack(ctx, within, err)
+	answered := s
+	if isOutage(err) && !slices.ContainsFunc(s.query.requests, Request.failsClosed) {
+		answered, err = s.fallBack(ctx, within, err)
+	}
+	if err != nil {
+		s.refundLateReply(ctx, anyKind)
+	}
+	return answered, err
 }
 
 // fallBack makes the same requests to their limiters' shares.
@@ -137,7 +146,7 @@ func (s *step) fallBack(ctx context.Context, within *timeout, outage error) (*st
 	for _, r := range s.query.requests {
 		shares.requests = append(shares.requests, r.onShare())
 	}
-	fallback := &step{outage: outage}
+	fallback := &step{outage: outage, replaced: s}
 	fallback.init(shares, s.group)
 	if err := fallback.build(ctx); err != nil {
 		return s, err

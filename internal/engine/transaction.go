@@ -15,8 +15,6 @@ type transaction struct {
 	clock Clock
 	tx    store.Tx
 	out   store.Outcome
-	// inDoubt says that the store has failed, and may have applied tx all the same.
-	inDoubt bool
 }
 
 // clearChecks removes all checks, so that the transaction can be built.
@@ -80,7 +78,6 @@ func (t *transaction) apply(ctx context.Context, within *timeout, build func(con
 			return nil
 		}
 		if err := t.store.Apply(ctx, &t.tx, &t.out); err != nil {
-			t.inDoubt = store.MayHaveApplied(err)
 			return publicError(ctx, err)
 		}
 		if !t.out.Stale {

@@ -4,19 +4,15 @@ import (
 	"context"
 	"errors"
 
+	"github.com/limiter/limiter/internal/driver"
 	"github.com/limiter/limiter/internal/store"
 )
 
-// A change is what an update does for one request. It has an edit, or checks, or neither.
+// A change is what an update does for one request. It has an edit, or checks, or both, or neither.
 type change struct {
 	Request
 	edit   edit          // acts on the limits that the rules give now
 	checks []store.Check // act on earlier charges, by their receipts
-
-	// These say what became of it.
-	err      error // of its last transaction
-	sent     bool  // it has run, or may have; one that Redis refused counts as unsent
-	fellBack bool  // its edit was made on the share
 }
 
 func (c *change) fitsOneTransactionWith(other *change) bool {
@@ -29,23 +25,8 @@ func update(ctx context.Context, within *timeout, changes []*change) error {
 	return send(ctx, within, changes)
 }
 
-// updateOrFallBack is update, except that an edit that meets an outage is made on
-// the share, once. The caller still gets the outage as its error.
-func updateOrFallBack(ctx context.Context, within *timeout, changes []*change) error {
-	err := update(ctx, within, changes)
-	var missed []*change
-	for _, c := range changes {
-		if isOutage(c.err) && !c.fellBack {
-			c.fellBack = true
-			missed = append(missed, c)
-		}
-	}
-	_ = send(ctx, within, editsOnShares(missed))
-	return err
-}
-
-// editsOnShares returns the same edits for the shares of the limiters that fall
-// back. Checks are left out, because a receipt is good only in its own store.
+// editsOnShares returns the same edits for the shares of the limiters that fall back. Checks
+// are left out, because a receipt is good only in its own store.
 func editsOnShares(changes []*change) (edits []*change) {
 	for _, c := range changes {
 		if c.edit != nil && c.fallsBack() {
@@ -55,28 +36,19 @@ func editsOnShares(changes []*change) (edits []*change) {
 	return edits
 }
 
-// send is the path of every update. It applies the changes: in one transaction if
-// it can, and otherwise in one for each hash tag. It notes in each what became of it.
+// send applies the changes once: in one transaction if it can, and otherwise in one for
+// each hash tag. For an update that is repeated after a failure, see delivery.go.
 func send(ctx context.Context, within *timeout, changes []*change) error {
 	if len(changes) == 0 {
 		return nil
 	}
 	if allTogether(changes, (*change).fitsOneTransactionWith) {
-		err := sendInOneTransaction(ctx, within, changes)
+		err := newChangeSet(changes).buildAndSend(ctx, within)
 		if !errors.Is(err, store.ErrCrossShard) {
 			return err
 		}
 	}
 	return sendAcrossShards(ctx, within, changes)
-}
-
-func sendInOneTransaction(ctx context.Context, within *timeout, changes []*change) error {
-	set := newChangeSet(changes)
-	if err := set.build(ctx); err != nil {
-		return err
-	}
-	within.start()
-	return set.send(ctx, within)
 }
 
 // sendAcrossShards sends to all shards at the same time. One that fails does not stop the others.
@@ -91,7 +63,7 @@ func sendAcrossShards(ctx context.Context, within *timeout, changes []*change) e
 	}
 	within.start()
 	started := *within
-	errs := inParallel(len(sets), func(i int) error { return sets[i].send(ctx, &started) })
+	errs := inParallel(len(sets), func(i int) error { return sets[i].apply(ctx, &started, sets[i].build) })
 	return errors.Join(errs...)
 }
 
@@ -99,6 +71,8 @@ func sendAcrossShards(ctx context.Context, within *timeout, changes []*change) e
 type changeSet struct {
 	transaction
 	changes []*change
+	// hasNoCaller says that nobody could recover from a rule's panic, so that counts as the rule's error.
+	hasNoCaller bool
 }
 
 func newChangeSet(changes []*change) *changeSet {
@@ -116,11 +90,7 @@ func (set *changeSet) build(ctx context.Context) error {
 		if c.edit == nil {
 			continue
 		}
-		limits, err := set.askAll(ctx, &c.Request)
-		if err != nil {
-			return err
-		}
-		if err := c.edit(&set.transaction, &c.Request, limits); err != nil {
+		if err := c.edit(ctx, set, &c.Request); err != nil {
 			return err
 		}
 	}
@@ -128,9 +98,20 @@ func (set *changeSet) build(ctx context.Context) error {
 	return nil
 }
 
+func (set *changeSet) buildAndSend(ctx context.Context, within *timeout) error {
+	if err := set.build(ctx); err != nil {
+		return err
+	}
+	within.start()
+	return set.apply(ctx, within, set.build)
+}
+
 // askAll returns the limits that the request's rules give now.
-func (set *changeSet) askAll(ctx context.Context, r *Request) ([]*Limit, error) {
-	limits := make([]*Limit, 0, len(r.Limiter.Rules))
+func (set *changeSet) askAll(ctx context.Context, r *Request) (limits []*Limit, err error) {
+	if set.hasNoCaller {
+		defer driver.Recover(&err)
+	}
+	limits = make([]*Limit, 0, len(r.Limiter.Rules))
 	for rule := range r.Limiter.Rules {
 		limit, err := set.ask(ctx, r, rule)
 		if err != nil {
@@ -141,14 +122,4 @@ func (set *changeSet) askAll(ctx context.Context, r *Request) ([]*Limit, error) 
 		}
 	}
 	return limits, nil
-}
-
-// send applies the set, which is built, and notes the result in its changes.
-func (set *changeSet) send(ctx context.Context, within *timeout) error {
-	err := set.apply(ctx, within, set.build)
-	sent := err == nil || set.inDoubt
-	for _, c := range set.changes {
-		c.err, c.sent = err, sent
-	}
-	return err
 }

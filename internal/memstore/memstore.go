@@ -17,7 +17,7 @@ import (
 // DefaultMaxKeys is the size of a store unless it is given another.
 const DefaultMaxKeys = 1_000_000
 
-var errFull error = store.NotAppliedError{Cause: errors.New("the memory store is full of live keys")}
+var errFull = errors.New("the memory store is full of live keys")
 
 // A Store holds up to a number of keys. It runs no goroutine: each call frees a
 // few expired keys.

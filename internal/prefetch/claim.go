@@ -108,7 +108,7 @@ func (c *claim) putBack() {
 }
 
 // dropFetch undoes a claim that fetches, when the store has given no reading. The store
-// may have charged it. So the counter is cooled, or cancelled calls would use up its quota.
+// may have charged it. So the counter is cooled, or lost replies would use up its quota.
 func (c *claim) dropFetch() {
 	c.row.mu.Lock()
 	defer c.row.mu.Unlock()

@@ -81,10 +81,30 @@ func (d *decision) send(ctx context.Context, behind store.Store) (err error) {
 func (d *decision) sendRest(ctx context.Context, behind store.Store) error {
 	d.prepareRest()
 	if err := behind.Apply(ctx, &d.rest, &d.answer); err != nil {
+		if d.answer.Late != nil {
+			d.out.Late = d.lateReadings
+		}
 		return err
 	}
 	d.mergeAnswer()
 	return nil
+}
+
+// lateReadings is the outcome's Late, after an error from sendRest. It leaves only the
+// call's own charges in the readings. Its allotments have ended, so they are refunded as they arrive.
+func (d *decision) lateReadings() []store.Reading {
+	answers := d.answer.Late()
+	if len(answers) == 0 {
+		return nil
+	}
+	readings := make([]store.Reading, len(d.claims))
+	d.placeAnswers(readings, answers)
+	for i := range d.claims {
+		if c := &d.claims[i]; c.role == fetches {
+			c.completeFetch(&readings[i], readings[i].Receipt.At)
+		}
+	}
+	return readings
 }
 
 func (d *decision) prepareRest() {
@@ -106,18 +126,23 @@ func (d *decision) prepareRest() {
 
 // mergeAnswer makes the answer the outcome, with its readings between those from allotments.
 func (d *decision) mergeAnswer() {
-	readings, answers := d.out.Readings, d.answer.Readings
+	readings := d.out.Readings
 	*d.out = d.answer
 	if d.answer.Stale {
 		d.out.Readings = readings[:0]
 		return
 	}
+	d.placeAnswers(readings, d.answer.Readings)
+	d.out.Readings = readings
+}
+
+// placeAnswers copies the readings of the checks that were sent to their places among all the readings.
+func (d *decision) placeAnswers(readings, answers []store.Reading) {
 	for i := range d.claims {
 		if d.claims[i].isSent() {
 			readings[i], answers = answers[0], answers[1:]
 		}
 	}
-	d.out.Readings = readings
 }
 
 func (d *decision) completeClaims() {

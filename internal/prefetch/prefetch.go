@@ -24,7 +24,11 @@ import (
 // It passes everything on until the first check asks for prefetching.
 type Store struct {
 	Behind store.Store
-	table  atomic.Pointer[table] // nil until then
+	// StartRefund sends a refund to Behind until it is applied, and calls tried after its first
+	// attempt. It must not block. The owner and the timeout are as in a [store.Tx].
+	StartRefund func(refund store.Check, owner uint64, timeout time.Duration, tried func())
+
+	table atomic.Pointer[table] // nil until then
 }
 
 // Sharded implements [store.Store].
@@ -69,4 +73,20 @@ func (s *Store) update(ctx context.Context, tx *store.Tx, out *store.Outcome) er
 		await(ctx, refunds, time.Until(tx.Deadline))
 	}
 	return err
+}
+
+// EndAllotments ends them all, and starts to refund what is left of them.
+func (s *Store) EndAllotments() {
+	t := s.table.Load()
+	if t == nil {
+		return
+	}
+	for i := range t.rows {
+		row := &t.rows[i]
+		row.mu.Lock()
+		for len(row.allotments) > 0 {
+			row.allotments[0].end()
+		}
+		row.mu.Unlock()
+	}
 }

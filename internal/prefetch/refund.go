@@ -8,28 +8,19 @@ import (
 	"github.com/limiter/limiter/internal/store"
 )
 
-// A refund is unspent units on their way back to the store.
+// A refund is unspent units on their way back to the store, during its first attempt.
 type refund struct {
 	hash  uint64
 	ended chan struct{}
 }
 
-// startRefund sends some of the allotment's units back. If that fails they stay
-// charged, which is safe. It needs the row's lock.
+// startRefund sends some of the allotment's units back. It needs the row's lock.
 func (a *allotment) startRefund(units int64) {
 	receipt := a.receiptFor(units)
-	tx := &store.Tx{
-		Op:     store.Update,
-		Checks: []store.Check{{Limit: a.limit, Subject: a.subject, Action: store.Refund, Cost: units, Receipt: &receipt}},
-		From:   -store.Forever, To: store.Forever,
-		Owner: a.owner, Timeout: a.timeout, Deadline: time.Now().Add(a.timeout),
-	}
+	check := store.Check{Limit: a.limit, Subject: a.subject, Action: store.Refund, Cost: units, Receipt: &receipt}
 	r := &refund{a.hash, make(chan struct{})}
 	a.row.refunds = append(a.row.refunds, r)
-	go func() {
-		defer a.row.endRefund(r)
-		_ = a.table.store.Behind.Apply(context.Background(), tx, new(store.Outcome))
-	}()
+	a.table.store.StartRefund(check, a.owner, a.timeout, func() { a.row.endRefund(r) })
 }
 
 func (row *row) endRefund(r *refund) {

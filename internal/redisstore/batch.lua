@@ -13,7 +13,7 @@
 -- Numbers are exact to 2^53. Times and spans are whole milliseconds.
 
 local KEYS, call, input = KEYS, redis.call, ARGV[1]
-local SHORT_WINDOWS, SHORT_BUCKET, STALE = -1, -2, -1
+local SHORT_WINDOWS, SHORT_BUCKET, DELETE_MARKERS, STALE = -1, -2, 0, -1
 
 local miniredis = rawget(_G, '_GOPHER_LUA_VERSION')
 local decode
@@ -43,18 +43,22 @@ local decide, muldiv, readDebt, addDebt -- made when first needed
 
 while done < keyCount do
   -- The header, and the first four numbers of the first check for the short paths.
-  local op, width, jobs, from, to, length, n, cost, span, extra = decode('<dddddddddd', input, position)
-  local checks = position + 48 -- in the input, of the run's first check
+  local op, width, jobs, from, to, deadline, length, n, cost, span, extra = decode('<ddddddddddd', input, position)
+  local checks = position + 56 -- in the input, of the run's first check
   local stop = done + jobs * width -- the run's last key; each job has `width` keys
   position = checks + length
   repeat
     local failure
     if now < from or now >= to then
       failure = STALE
+    elseif now >= deadline and not miniredis then -- its caller has left; tests move miniredis's clock at will
+      failure = STALE
     elseif op == SHORT_WINDOWS then
       include 'shortwindows'
     elseif op == SHORT_BUCKET and not miniredis then
       include 'shortbucket'
+    elseif op == DELETE_MARKERS then
+      include 'deletemarkers'
     end
     if done == stop then
       break

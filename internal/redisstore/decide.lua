@@ -200,9 +200,8 @@ function decide(op, width, first, k, at)
     if not update then
       include 'update'
     end
-    local total, firstCheck = decode('<d', input, first)
-    prepare(firstCheck, total)
-    return update(k, at)
+    reply[at + 1] = update(first, k)
+    return at + 1
   end
   if first ~= prepared then
     local hasCode = op ~= ALLOW and op ~= PEEK

@@ -17,6 +17,9 @@ const (
 	waits = -2
 )
 
+// halfApplied is the report of an update whose marker has a failure. That of any other is 0.
+const halfApplied = 1
+
 var errMalformed = errors.New("the script's reply is malformed")
 
 // receiptCells is the `cells` of each algorithm's Lua file.
@@ -24,7 +27,7 @@ var receiptCells = [...]int{store.Sliding: 1, store.Bucket: 3, store.Slots: 1, s
 
 // reportWidth returns the number of cells in a job's report, without any waits.
 func reportWidth(tx *store.Tx) int {
-	if tx.Op == store.Update {
+	if tx.Op == store.Update || tx.Op == deleteMarkers {
 		return 1
 	}
 	width := 2 * len(tx.Checks)
@@ -40,8 +43,8 @@ func reportWidth(tx *store.Tx) int {
 	return width
 }
 
-// split finds where each job's answer begins in a reply.
-func split(reply *batch.Reply, jobs []job, answers []batch.Answer) error {
+// split finds where each job's answer begins in a reply, and notes its time.
+func (s *Store) split(reply *batch.Reply, jobs []job, answers []batch.Answer) error {
 	cells, at := reply.Cells, 1 // after the time
 	for i, j := range jobs {
 		if at >= len(cells) {
@@ -62,6 +65,9 @@ func split(reply *batch.Reply, jobs []job, answers []batch.Answer) error {
 	}
 	if at != len(cells) {
 		return errMalformed
+	}
+	if micros, ok := cells[0].(int64); ok {
+		s.clock.note(micros/1000, reply.Received)
 	}
 	return nil
 }
@@ -131,7 +137,9 @@ func decode(tx *store.Tx, answer batch.Answer, sent departure, out *store.Outcom
 	switch {
 	case out.Stale:
 	case tx.Op == store.Update:
-		r.number(0)
+		if r.number(halfApplied) == halfApplied {
+			return store.ErrHalfApplied
+		}
 	default:
 		order := store.Order{Micros: micros, ResetEnded: sent.resetEnded, ResetBegun: resets.begun.Load()}
 		r.readings(tx, out, store.Receipt{At: out.Now, HostTime: sent.hostTime, Order: order})

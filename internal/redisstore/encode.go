@@ -52,10 +52,10 @@ func seed(jobs []job) int64 {
 
 // sameRun reports whether two jobs differ only in their keys. They may come from different limiters.
 func sameRun(a, b job) bool {
-	if a.Op == store.Update || a.Code != nil { // these have receipts or a code of their own
+	if a.Op == store.Update || a.Op == deleteMarkers || a.Code != nil { // such jobs seldom match
 		return false
 	}
-	sameHeader := a.Op == b.Op && a.Forecast == b.Forecast && a.From == b.From && a.To == b.To
+	sameHeader := a.Op == b.Op && a.Forecast == b.Forecast && a.From == b.From && a.To == b.To && a.deadline == b.deadline
 	if !sameHeader || len(a.Checks) != len(b.Checks) {
 		return false
 	}
@@ -116,19 +116,42 @@ func (in input) setLength(start int) input {
 
 // addRun adds a run of jobs that are like j.
 func (in input) addRun(j job, jobs int) input {
-	in = in.add(opOf(j.Tx), int64(j.keyCount()), int64(jobs), j.From, j.To, 0)
+	in = in.add(opOf(j.Tx), int64(j.keyCount()), int64(jobs), j.From, j.To, j.deadline, 0)
 	start := len(in)
-	if j.Op == store.Update {
-		in = in.add(int64(len(j.Checks)))
+	switch j.Op {
+	case deleteMarkers:
+		in = in.add(0, 0, 0, 0) // batch.lua reads so far in every run
+	case store.Update:
+		in = in.addUpdate(j)
+	default:
+		in = in.addDecision(j)
 	}
+	return in.setLength(start)
+}
+
+func (in input) addDecision(j job) input {
+	in = in.addChecks(j)
+	if j.Code == nil {
+		return in
+	}
+	text, _ := json.Marshal(j.Code) // strings and numbers cannot fail
+	return append(in.add(int64(len(text))), text...)
+}
+
+// addUpdate adds the number of checks, the TTL of the marker or 0, and the checks.
+func (in input) addUpdate(j job) input {
+	var markerTTL int64
+	if j.hasMarker {
+		markerTTL = store.Span(store.MarkerTTL)
+	}
+	return in.add(int64(len(j.Checks)), markerTTL).addChecks(j)
+}
+
+func (in input) addChecks(j job) input {
 	for i := range j.Checks {
 		in = in.addCheck(j, &j.Checks[i])
 	}
-	if j.Code != nil {
-		text, _ := json.Marshal(j.Code) // strings and numbers cannot fail
-		in = append(in.add(int64(len(text))), text...)
-	}
-	return in.setLength(start)
+	return in
 }
 
 // addCheck adds what prepare reads in decide.lua, and then the check's receipt, the

@@ -34,13 +34,15 @@ func (k key) size() int {
 	return len(k.Scope) + len(k.subject) + len("}:") + len(k.Name) + len(k.suffix)
 }
 
+func (k key) hasTag(scope, subject string) bool { return k.subject == subject && k.Scope == scope }
+
 func (k key) String() string {
 	var b strings.Builder
 	b.Grow(k.size())
 	return k.writeTo(&b)
 }
 
-// keys yields the job's keys: one for each check, and then its code or its tombstones.
+// keys yields the job's keys: one for each check, and then its code, or its marker and its tombstones.
 func (j job) keys(yield func(key) bool) {
 	for i := range j.Checks {
 		if c := &j.Checks[i]; !yield(key{Key: &c.Key, subject: c.Subject}) {
@@ -51,6 +53,9 @@ func (j job) keys(yield func(key) bool) {
 		return
 	}
 	if j.Op != store.Update {
+		return
+	}
+	if j.hasMarker && !yield(key{Key: &j.Marker.Key, subject: j.Marker.Subject}) {
 		return
 	}
 	for i := range j.Checks {

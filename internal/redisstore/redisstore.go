@@ -6,8 +6,6 @@ package redisstore
 import (
 	"context"
 	"errors"
-	"slices"
-	"time"
 
 	"github.com/limiter/limiter/internal/batch"
 	"github.com/limiter/limiter/internal/driver"
@@ -15,113 +13,104 @@ import (
 )
 
 // A Store sends transactions to Redis, and merges concurrent ones into batches.
-type Store struct{ client *batch.Client[job] }
+type Store struct {
+	client *batch.Client[job]
+	router driver.Router // nil if all calls go to one address
+	clock  redisClock
+	spent  spentMarkers
+	owner  any
+}
 
-// New returns a store on the driver. It does no I/O.
-func New(d driver.Driver) *Store { return &Store{batch.New(d, script)} }
+// New returns a store on the driver. It does no I/O. The store keeps its owner alive
+// while it has work to do, so that the owner can still be found and asked to finish it.
+func New(d driver.Driver, owner any) *Store {
+	s := &Store{router: d.Router, owner: owner}
+	s.client = batch.New(d, &batch.Script[job]{Source: source, Hash: hash, Key: routingKey, Encode: encode, Split: s.split})
+	return s
+}
 
 // Sharded implements [store.Store].
 func (s *Store) Sharded() bool { return s.client.Sharded() }
 
+// Shard names the shard of a subject, as far as it is known: the keys with one name fail
+// together. A proxy hides its shards, so there each hash tag has a name of its own.
+func (s *Store) Shard(scope, subject string) string {
+	tag := key{Key: &store.Key{Scope: scope}, subject: subject}
+	switch {
+	case s.router != nil:
+		return s.router.Owner(tag.String())
+	case s.Sharded():
+		return tag.String()
+	}
+	return ""
+}
+
 // Apply implements [store.Store].
 func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
 	var call batch.Call[job]
-	severalTags := s.describe(tx, &call)
-	if call.Update && hasReset(tx) {
+	describe(&call, tx)
+	if tx.Op == store.Update {
+		return s.update(ctx, &call, out)
+	}
+	s.prepareDecision(ctx, &call)
+	sent := departing(call.Start)
+	for {
+		answer := s.send(ctx, &call)
+		if answer.Err != nil {
+			out.Late = lateReadings(tx, call.Late, sent)
+			return storeError(answer.Err)
+		}
+		if err := decode(tx, answer, sent, out); err != nil || !call.Job.missedDeadline(out) {
+			return err
+		}
+		call.Job.deadline = store.Forever // the caller is still here, so Redis's clock has jumped
+	}
+}
+
+// update is Apply for an update.
+func (s *Store) update(ctx context.Context, call *batch.Call[job], out *store.Outcome) error {
+	tx := call.Job.Tx
+	call.Update = true
+	if hasReset(tx) {
 		call.Job.reset = resets.begin()
 		defer resets.end(call.Job.reset)
 	}
-	sent := departing(call.Start)
+	if needsMarker(tx) {
+		call.Job.addMarker()
+	}
+
+	answer := s.send(ctx, call)
+	err := answer.Err
+	if err == nil {
+		err = decode(tx, answer, departure{}, out)
+	}
+	switch {
+	case !call.Job.hasMarker:
+	case err != nil && !answer.NotRun:
+		tx.Marker.Keep = true
+	case err == nil && !out.Stale && !tx.Marker.Keep:
+		s.spend(tx.Marker)
+	}
+	return storeError(err)
+}
+
+// send runs a job at most once. If it shared a script call with the keys of another shard, it is sent again.
+func (s *Store) send(ctx context.Context, call *batch.Call[job]) batch.Answer {
 	for resent := false; ; resent = true {
-		if severalTags && s.Sharded() {
-			return store.ErrCrossShard
+		if call.Job.severalTags && s.Sharded() {
+			return batch.Answer{Err: store.ErrCrossShard, NotRun: true}
 		}
-		answer := s.client.Do(ctx, &call)
-		switch {
-		case answer.Err == nil:
-			return decode(tx, answer, sent, out)
-		case resent || !errors.Is(answer.Err, batch.ErrCrossSlot):
-			return storeError(&answer)
+		answer := s.client.Do(ctx, call)
+		if answer.Err == nil || resent || !errors.Is(answer.Err, batch.ErrCrossSlot) {
+			return answer
 		}
 	}
 }
 
-// storeError returns the error of an answer, as package store describes it.
-func storeError(answer *batch.Answer) error {
-	err := answer.Err
+// storeError returns an error, or nil, as package store describes it.
+func storeError(err error) error {
 	if errors.Is(err, batch.ErrOutage) {
-		err = store.OutageError{Cause: err}
-	}
-	if answer.NotRun || errors.Is(err, store.ErrBroken) { // a job reads all its keys before it writes
-		err = store.NotAppliedError{Cause: err}
+		return store.OutageError{Cause: err}
 	}
 	return err
-}
-
-// describe fills in what the queue needs to know of a transaction, and reports
-// whether that has keys under several hash tags.
-func (s *Store) describe(tx *store.Tx, call *batch.Call[job]) (severalTags bool) {
-	call.Job.Tx, call.Owner = tx, tx.Owner
-	call.Update = tx.Op == store.Update
-	call.Start = time.Now()
-	if tx.Deadline.IsZero() {
-		tx.Deadline = call.Start.Add(tx.Timeout)
-	}
-	call.Timeout, call.Deadline = tx.Timeout, tx.Deadline
-
-	main := call.Job.mainKey()
-	call.Tag = main.Tag(main.subject)
-	for i := range tx.Checks {
-		c := &tx.Checks[i]
-		call.Weight += weight(tx.Op, c)
-		if c.Subject != main.subject || c.Key.Scope != main.Scope {
-			severalTags = true
-			// A code's recipient alone identifies the caller, whatever else it pays.
-			if tx.Code == nil {
-				call.Tag += c.Key.Tag(c.Subject)
-			}
-		}
-		if c.Kind == store.Slots && tx.Op == store.Allow {
-			call.Abandoned = func(late batch.Answer) { s.freeSlots(tx, late) }
-		}
-	}
-	if tx.Code != nil {
-		call.Weight += 8
-	}
-	return severalTags
-}
-
-// weight estimates a check's cost to Redis, where a fixed window costs 1.
-func weight(op store.Op, c *store.Check) int {
-	switch c.Kind {
-	case store.Sliding:
-		if op.Peeks() { // it stores no units
-			return 4
-		}
-		return 4 + int(min(c.Cost, 10_000)/16)
-	case store.Slots:
-		return 4
-	case store.Bucket, store.Backoff:
-		return 2
-	default:
-		return 1
-	}
-}
-
-// freeSlots gives back the slots of an admission whose caller has left. If that
-// fails, they expire with their lease.
-func (s *Store) freeSlots(tx *store.Tx, late batch.Answer) {
-	var out store.Outcome
-	if decode(tx, late, departing(time.Now()), &out) != nil {
-		return
-	}
-	refunds := slices.DeleteFunc(tx.Uncharge(&out), func(c store.Check) bool { return c.Kind != store.Slots })
-	if len(refunds) == 0 {
-		return
-	}
-	release := &store.Tx{
-		Op: store.Update, Checks: refunds, From: -store.Forever, To: store.Forever,
-		Owner: tx.Owner, Timeout: tx.Timeout,
-	}
-	_ = s.Apply(context.Background(), release, &out)
 }

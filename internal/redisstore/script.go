@@ -6,19 +6,15 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-
-	"github.com/limiter/limiter/internal/batch"
 )
 
 //go:embed *.lua
 var files embed.FS
 
-var source = assemble("batch")
-
-var script = &batch.Script[job]{
-	Source: source, Hash: fmt.Sprintf("%x", sha1.Sum([]byte(source))),
-	Key: routingKey, Encode: encode, Split: split,
-}
+var (
+	source = assemble("batch")
+	hash   = fmt.Sprintf("%x", sha1.Sum([]byte(source)))
+)
 
 var (
 	includeLine = regexp.MustCompile(`(?m)^ *include '(\w+)'$`)

@@ -1,10 +1,16 @@
 -- The operation that never refuses: it applies the action of each check.
 --
--- The job's keys are those of its checks, and then the tombstones of the checks that use one.
+-- In the input, the number of checks and the TTL of the marker come before the checks.
+-- The job's keys are those of its checks, then its marker if that TTL is above 0, and
+-- then the tombstones of the checks that use one.
 --
--- Reads: KEYS, call, count, decode, fetched, input, list, micros, miniredis, put.
--- Writes: update, and the entries of reply and written.
+-- A marker makes the update safe to repeat. It is written before the counters, so that a
+-- Redis that takes no writes changes nothing. Its value is the update's report.
+--
+-- Reads: KEYS, call, count, decode, fetched, input, int, list, micros, miniredis, prepare, put.
+-- Writes: update, and the entries of written.
 
+local APPLIED, HALF_APPLIED = '0', '1'
 local CHARGE, RESET, EXTEND, REFUND, RENEW = 3, 4, 5, 6, 7 -- as in store.Action
 
 local resetWithTombstone, wasResetSince
@@ -53,8 +59,8 @@ local function applyAll(k)
   end
 end
 
--- update adds one cell to the reply after cell `at`, and returns it.
-function update(k, at)
+-- loadAll reads the checks, whose keys follow KEYS[k].
+local function loadAll(k)
   for i = 1, count do
     local check = list[i]
     check.key = KEYS[k + i]
@@ -62,7 +68,32 @@ function update(k, at)
       check.used = check.algorithm.load(check, k + i)
     end
   end
-  applyAll(k + count)
-  reply[at + 1] = 0
-  return at + 1
+end
+
+-- applyOnce is applyAll, after the marker at KEYS[k].
+local function applyOnce(k, markerTTL)
+  call('SET', KEYS[k], APPLIED, 'PX', int(markerTTL))
+  local ok, failure = pcall(applyAll, k)
+  if not ok then
+    call('SET', KEYS[k], HALF_APPLIED, 'KEEPTTL')
+    error(failure, 0)
+  end
+end
+
+-- update carries out the job that begins at `first` in the input, and whose keys
+-- follow KEYS[k]. It returns the report, which is one number.
+function update(first, k)
+  local total, markerTTL, firstCheck = decode('<dd', input, first)
+  local marker = markerTTL > 0 and k + total + 1
+  if marker and fetched[marker] then
+    return fetched[marker] + 0
+  end
+  prepare(firstCheck, total)
+  loadAll(k)
+  if marker then
+    applyOnce(marker, markerTTL)
+  else
+    applyAll(k + total)
+  end
+  return 0
 end

@@ -7,7 +7,9 @@ var (
 	ErrBroken = errors.New("WRONGTYPE: a key of this subject holds something else; Reset clears a counter, and Unblock a block")
 	// ErrCrossShard says that nothing ran, because the store has turned out to
 	// be sharded and the transaction has several subjects.
-	ErrCrossShard error = NotAppliedError{errors.New("the subjects are on several shards")}
+	ErrCrossShard = errors.New("the subjects are on several shards")
+	// ErrHalfApplied says that an earlier attempt of an update failed after it had begun to write.
+	ErrHalfApplied = errors.New("it failed halfway, so a repeat could apply a part of it twice")
 )
 
 // An OutageError says that no serving store could be reached.
@@ -15,12 +17,3 @@ type OutageError struct{ Cause error }
 
 func (e OutageError) Error() string { return e.Cause.Error() }
 func (e OutageError) Unwrap() error { return e.Cause }
-
-// A NotAppliedError says that the transaction certainly changed nothing, and never will.
-type NotAppliedError struct{ Cause error }
-
-func (e NotAppliedError) Error() string { return e.Cause.Error() }
-func (e NotAppliedError) Unwrap() error { return e.Cause }
-
-// MayHaveApplied reports whether a transaction for which Apply returned err may have changed something.
-func MayHaveApplied(err error) bool { return !errors.As(err, new(NotAppliedError)) }

@@ -15,7 +15,7 @@ import (
 type Store interface {
 	// Apply applies tx atomically and at most once, and fills in out. After an
 	// error the store may still be reading tx, so do not change or reuse it. It
-	// may also have applied tx, unless the error is a [NotAppliedError].
+	// may also have applied tx, so only an update with a [Marker] is safe to repeat.
 	Apply(ctx context.Context, tx *Tx, out *Outcome) error
 	// Sharded reports whether a transaction must keep to one scope and subject.
 	Sharded() bool
@@ -64,6 +64,7 @@ type Tx struct {
 	Op     Op
 	Checks []Check
 	Code   *Code
+	Marker *Marker // of an Update that may be repeated
 	// Unless the store's clock is in [From, To), nothing is done and the outcome is Stale.
 	From, To int64
 	// Forecast asks for Reading.Next.
@@ -76,6 +77,22 @@ type Tx struct {
 	// to Timeout from now, so that it still holds when the Tx is applied again.
 	Deadline time.Time
 }
+
+// A Marker makes an update idempotent: of all the transactions that carry it, at most one
+// is applied. Each must have returned before the next is sent, and none may follow a success.
+//
+// A store whose errors mean that nothing was applied can ignore it.
+type Marker struct {
+	// Scope and Subject say on which shard it is kept.
+	Scope, Subject string
+
+	// The rest belongs to the store.
+	Key  Key
+	Keep bool // an attempt may still arrive, so the key must stay until it expires
+}
+
+// MarkerTTL is how long a store remembers a Marker. Stop repeating well before that.
+const MarkerTTL = 2 * time.Hour
 
 // Forever is beyond any time. A Tx from -Forever to Forever is never stale.
 const Forever = 1 << 53
@@ -161,6 +178,9 @@ type Outcome struct {
 	Admitted bool      // no enforced check refuses
 	Readings []Reading // one for each check of a decision
 	Code     CodeState
+	// Late may be set after an error from Allow, if the answer can still come. It waits for
+	// that, and returns its readings, or nil. Call it at most once.
+	Late func() []Reading
 }
 
 // A Reading is the state of a check's counter, after any charge.

@@ -2,6 +2,8 @@ package storetest
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -45,13 +47,54 @@ var settleTests = tests{
 		res := Admit(t, l.For("alice").Cost(10))
 		cancelled, cancel := context.WithCancel(ctx)
 		cancel()
-		assert.Equal(t, 20, AtOnce(20, func(i int) bool {
+		succeeded := AtOnce(20, func(i int) bool {
 			if i%2 == 0 {
 				return res.Refund(cancelled) == nil
 			}
 			return res.Settle(cancelled, l.For("alice").Cost(0)) == nil
-		}))
+		})
+		assert.Contains(t, []int{10, 20}, succeeded, "if a refund was first, each settlement is an error")
 		assert.Equal(t, []int{50}, Left(t, l, "alice"))
+	},
+
+	"only the first settlement can be made again": func(t *testing.T, s store) {
+		org, key := Build(t, s.pool, "org", Policy{Window(100, hour)}), Build(t, s.pool, "key", Policy{Window(100, hour)})
+		res := Admit(t, org.For("acme").Cost(50), key.For("a").Cost(50), key.For("b").Cost(50))
+		require.NoError(t, res.Settle(ctx, org.For("acme").Cost(10), key.For("a").Cost(60)))
+		for name, other := range map[string][]Request{
+			"another request": {key.For("b").Cost(10)}, "a running total": {org.For("acme").Cost(20), key.For("a").Cost(60)},
+			"fewer": {org.For("acme").Cost(10)}, "none": nil, "more": {org.For("acme").Cost(10), key.For("a").Cost(60), key.For("b").Cost(50)},
+		} {
+			assert.ErrorIs(t, res.Settle(ctx, other...), ErrInvalid, name)
+		}
+		madeAgain := Build(t, s.pool, "org", Policy{Window(100, hour)})
+		require.NoError(t, res.Settle(ctx, key.For("a").Cost(60), madeAgain.For("acme").Cost(10)))
+		assert.Equal(t, []int{90, 40, 50}, slices.Concat(Left(t, org, "acme"), Left(t, key, "a"), Left(t, key, "b")))
+	},
+
+	"if a rule fails, the excess goes to the limits that were charged": func(t *testing.T, s store) {
+		var cause error
+		org := Build(t, s.pool, "org", Policy{Monthly(20_000, time.UTC)})
+		key := Build(t, s.pool, "key", Policy{Concurrent(2, hour), RuleFunc(func(context.Context, string, time.Time) (Limit, error) {
+			return Monthly(10_000, time.UTC), cause
+		})})
+		res := Admit(t, org.For("acme").Cost(4000), key.For("a").Cost(4000))
+		cause = ErrNever
+		require.NoError(t, res.Settle(ctx, org.For("acme").Cost(9000), key.For("a").Cost(9000)))
+		cause = nil
+		assert.Equal(t, []int{11_000, 1, 1000}, slices.Concat(Left(t, org, "acme"), Left(t, key, "a")))
+	},
+
+	"a charge and a block run after their context has ended, and a reset and an unblock do not": func(t *testing.T, s store) {
+		l := Build(t, s.pool, "test", Policy{Blocklist(), RuleFunc(func(ctx context.Context, _ string, _ time.Time) (Limit, error) {
+			return Window(100, hour), ctx.Err()
+		})})
+		cancelled, cancel := context.WithCancel(ctx)
+		cancel()
+		require.NoError(t, errors.Join(l.Charge(cancelled, "alice", 0), l.Charge(cancelled, "alice", 30), l.Block(cancelled, "alice", hour)))
+		assert.ErrorIs(t, l.Reset(cancelled, "alice"), context.Canceled)
+		assert.ErrorIs(t, l.Unblock(cancelled, "alice"), context.Canceled)
+		assert.Equal(t, []int{0, 70}, Left(t, l, "alice"))
 	},
 
 	"an excess goes to the rules as they answer now, even when cancelled": func(t *testing.T, s store) {

@@ -23,8 +23,9 @@ type step struct {
 	charge  int
 	settle  int // the step to settle at the cost in actual
 	actual  int
-	refund  int // the step to refund
-	release int // the step to hold and release
+	invalid bool // that settlement is ErrInvalid
+	refund  int  // the step to refund
+	release int  // the step to hold and release
 	block   time.Duration
 	unblock bool
 	reset   bool
@@ -39,7 +40,11 @@ type step struct {
 func (s step) prepare(t *testing.T, l *Limiter, earlier []Result) {
 	require.NoError(t, l.Charge(ctx, "alice", s.charge))
 	if s.settle > 0 {
-		require.NoError(t, earlier[s.settle-1].Settle(ctx, l.For("alice").Cost(s.actual)))
+		var want error
+		if s.invalid {
+			want = ErrInvalid
+		}
+		require.ErrorIs(t, earlier[s.settle-1].Settle(ctx, l.For("alice").Cost(s.actual)), want)
 	}
 	if s.refund > 0 {
 		require.NoError(t, earlier[s.refund-1].Refund(ctx))
@@ -301,13 +306,13 @@ var timelines = map[string]timeline{
 	}},
 
 	"settling down gives back the difference": {policy: Policy{Window(10, minute)}, steps: []step{
-		{cost: 8, left: 2}, {settle: 1, actual: 3, left: 6}, {settle: 1, actual: 0, left: 5}, {refund: 1, left: 4},
+		{cost: 8, left: 2}, {settle: 1, actual: 3, left: 6}, {settle: 1, actual: 0, invalid: true, left: 5}, {refund: 1, left: 4},
 	}},
 	"settling up overdraws": {policy: Policy{Bucket(1, second, 10)}, steps: []step{
 		{cost: 5, left: 5}, {settle: 1, actual: 20, retry: 11 * second},
 	}},
-	"settling after a refund does nothing": {policy: Policy{Window(10, minute)}, steps: []step{
-		{cost: 8, left: 2}, {refund: 1, left: 9}, {settle: 1, actual: 10, left: 8},
+	"settling after a refund is an error": {policy: Policy{Window(10, minute)}, steps: []step{
+		{cost: 8, left: 2}, {refund: 1, left: 9}, {settle: 1, actual: 10, invalid: true, left: 8},
 	}},
 	"settling at the same cost uses up the refund": {policy: Policy{Window(10, minute)}, steps: []step{
 		{cost: 8, left: 2}, {settle: 1, actual: 8, refund: 1, left: 1},

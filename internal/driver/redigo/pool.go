@@ -13,10 +13,7 @@ import (
 	"github.com/limiter/limiter/internal/driver"
 )
 
-var (
-	errClosed = errors.New("the pool is closed")
-	errStale  = errors.New("another idle connection did not answer")
-)
+var errStale = errors.New("another idle connection did not answer")
 
 // Borrow is GetContext for a pool that may be closed meanwhile, or whose Dial
 // may panic.
@@ -37,7 +34,7 @@ func recoverTo(err *error) {
 	switch cause := recover(); {
 	case cause == nil:
 	case racedWithClose(cause):
-		*err = errClosed
+		*err = driver.ErrClosed
 	default:
 		*err = driver.Panicked(cause)
 	}

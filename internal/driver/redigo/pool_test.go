@@ -61,7 +61,7 @@ func TestAPanicInADialIsARejection(t *testing.T) {
 		_, err := node.Conn(t.Context(), driver.Check{})
 		for _, err := range []error{err, node.Probe(t.Context())} {
 			assert.ErrorContains(t, err, want)
-			assert.Equal(t, driver.Rejected, driver.FaultOf(driver.Unsent(err)))
+			assert.Equal(t, driver.Rejected, driver.FaultOf(driver.MarkNotRun(err)))
 		}
 	}
 }

@@ -4,6 +4,7 @@ package redigo
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/gomodule/redigo/redis"
 
@@ -59,6 +60,14 @@ func Sharded(pool Pool) Pool {
 	return sharded{pool}
 }
 
+// Unsharded returns the pool that Sharded has marked, or else pool itself.
+func Unsharded(pool Pool) Pool {
+	if p, ok := pool.(sharded); ok {
+		return p.Pool
+	}
+	return pool
+}
+
 // A Wrapper is embedded in a pool whose GetContext borrows from a [*redis.Pool].
 // It lets the driver read that pool's size, and probe through its Dial fields.
 // It adds no exported method.
@@ -94,6 +103,9 @@ func Translate(err error) error {
 	}
 	if errors.Is(err, redis.ErrPoolExhausted) {
 		return driver.Mark(err, driver.ErrPoolFull)
+	}
+	if strings.Contains(err.Error(), "redigo: get on closed pool") { // redigo has no variable for it
+		return driver.Mark(err, driver.ErrClosed)
 	}
 	return err
 }

@@ -1,0 +1,46 @@
+package batch
+
+import (
+	"slices"
+	"time"
+)
+
+// A LateAnswer is the answer to a job whose call has failed after it was sent.
+type LateAnswer struct {
+	answer <-chan Answer // closed if the connection has failed
+	until  time.Time
+}
+
+// Wait returns the answer. It reports false if that is an error, or does not come within the call's Grace.
+func (l *LateAnswer) Wait() (Answer, bool) {
+	var answer Answer
+	select {
+	case answer = <-l.answer:
+	case <-time.After(time.Until(l.until)):
+	}
+	return answer, answer.Reply != nil && answer.Err == nil
+}
+
+func (p *pending[J]) lateAnswer() *LateAnswer {
+	return &LateAnswer{p.late, p.timeoutEnds().Add(p.Grace + readGrace)}
+}
+
+// timeoutEnds is the deadline that the call would have without its context.
+func (p *pending[J]) timeoutEnds() time.Time { return p.Start.Add(p.Timeout) }
+
+// lastUse returns until when some answer of the worker's batch is of use. It needs n.mu.
+//
+// The grace follows the call's whole timeout, even if its context ends sooner. But once
+// a worker has been abandoned, it follows the context. Otherwise callers with short
+// deadlines could leave every connection of the pool waiting for a silent server.
+func (n *node[J]) lastUse(w *worker[J]) (last time.Time) {
+	sparing := slices.ContainsFunc(n.workers, func(other *worker[J]) bool { return other.abandoned })
+	for _, p := range w.calls {
+		ends := p.Deadline
+		if p.Grace > 0 && p.ctxDeadline && !sparing {
+			ends = p.timeoutEnds()
+		}
+		last = later(last, ends.Add(p.Grace))
+	}
+	return last
+}

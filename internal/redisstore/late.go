@@ -1,0 +1,89 @@
+package redisstore
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/limiter/limiter/internal/batch"
+	"github.com/limiter/limiter/internal/store"
+)
+
+// A caller who has left must not pay. So a decision carries its caller's deadline, after
+// which Redis does not run it. If it ran in time and its reply is late, that reply is
+// still read, so that the charge can be refunded.
+
+const (
+	// A late reply is awaited for replyGrace after the timeout. A connection waits
+	// with it, so only a slot, which others need, is worth the longer slotGrace.
+	replyGrace = 500 * time.Millisecond
+	slotGrace  = 2 * time.Second
+	// Deadlines are rounded up to this many milliseconds, so that jobs still form runs.
+	deadlineStep = 250
+)
+
+// A redisClock estimates Redis's time from the last reply.
+type redisClock struct {
+	known atomic.Bool
+	ahead atomic.Int64 // of this host's date, in milliseconds
+}
+
+func (c *redisClock) note(redisTime int64, received time.Time) {
+	c.ahead.Store(redisTime - received.UnixMilli())
+	if !c.known.Load() {
+		c.known.Store(true)
+	}
+}
+
+// deadline converts a deadline to Redis's clock. Before the first reply there is none.
+func (c *redisClock) deadline(onHost time.Time) int64 {
+	if !c.known.Load() {
+		return store.Forever
+	}
+	onRedis := onHost.UnixMilli() + c.ahead.Load()
+	return (onRedis/deadlineStep + 1) * deadlineStep
+}
+
+// prepareDecision gives a decision that may write its deadline, and an admission its grace.
+func (s *Store) prepareDecision(ctx context.Context, call *batch.Call[job]) {
+	tx := call.Job.Tx
+	if tx.Op.Peeks() {
+		return
+	}
+	deadline := tx.Deadline
+	if own, ok := ctx.Deadline(); ok && own.Before(deadline) {
+		deadline = own
+	}
+	call.Job.deadline = s.clock.deadline(deadline)
+	if tx.Op == store.Allow {
+		call.Grace = graceOf(tx)
+	}
+}
+
+func graceOf(tx *store.Tx) time.Duration {
+	for i := range tx.Checks {
+		if tx.Checks[i].Kind == store.Slots {
+			return slotGrace
+		}
+	}
+	return replyGrace
+}
+
+// missedDeadline reports whether the job's deadline is the only reason why its outcome is stale.
+func (j job) missedDeadline(out *store.Outcome) bool {
+	return out.Stale && out.Now >= j.deadline && out.Now >= j.From && out.Now < j.To
+}
+
+// lateReadings returns an Outcome's Late, which is nil if no answer can come.
+func lateReadings(tx *store.Tx, late *batch.LateAnswer, sent departure) func() []store.Reading {
+	if late == nil {
+		return nil
+	}
+	return func() []store.Reading {
+		var out store.Outcome
+		if answer, ok := late.Wait(); !ok || decode(tx, answer, sent, &out) != nil {
+			return nil
+		}
+		return out.Readings
+	}
+}
