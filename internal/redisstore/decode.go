@@ -4,7 +4,6 @@ import (
 	"errors"
 	"regexp"
 	"slices"
-	"time"
 
 	"github.com/limiter/limiter/internal/batch"
 	"github.com/limiter/limiter/internal/driver"
@@ -122,17 +121,13 @@ func (r *reader) text() string {
 	return ""
 }
 
-// A departure is what a receipt needs to know of the moment when its job was queued.
-type departure struct{ hostTime, resetEnded int64 }
-
-func departing(now time.Time) departure { return departure{now.UnixMilli(), resets.ended.Load()} }
-
-// decode copies a job's answer to out, so that nothing keeps the batch's reply.
-func decode(tx *store.Tx, answer batch.Answer, sent departure, out *store.Outcome) error {
-	r := reader{cells: answer.Reply.Cells}
+// decode copies the call's answer to out, so that nothing keeps the batch's reply.
+func (c *call) decode(out *store.Outcome) error {
+	tx := c.Job.Tx
+	r := reader{cells: c.answer.Reply.Cells}
 	micros := r.number(store.Forever)
 	*out = store.Outcome{Now: micros / 1000, Readings: out.Readings[:0]}
-	r.at = int(answer.At)
+	r.at = int(c.answer.At)
 	out.Stale = r.skip(stale)
 	switch {
 	case out.Stale:
@@ -141,8 +136,8 @@ func decode(tx *store.Tx, answer batch.Answer, sent departure, out *store.Outcom
 			return store.ErrHalfApplied
 		}
 	default:
-		order := store.Order{Micros: micros, ResetEnded: sent.resetEnded, ResetBegun: resets.begun.Load()}
-		r.readings(tx, out, store.Receipt{At: out.Now, HostTime: sent.hostTime, Order: order})
+		order := store.Order{Micros: micros, ResetEnded: c.resetEnded, ResetBegun: resets.begun.Load()}
+		r.readings(tx, out, store.Receipt{At: out.Now, HostTime: c.Start.UnixMilli(), Order: order})
 		r.code(tx, out)
 	}
 	if r.failed {

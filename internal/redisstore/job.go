@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"sync"
 	"time"
 
 	"github.com/limiter/limiter/internal/batch"
@@ -16,33 +17,51 @@ type job struct {
 	severalTags bool // its keys have several hash tags
 }
 
-// describe makes call the call for a transaction. It sets the deadline of one that has none.
-func describe(call *batch.Call[job], tx *store.Tx) {
-	call.Job = job{Tx: tx, deadline: store.Forever}
-	call.Owner = tx.Owner
-	call.Start = time.Now()
-	if tx.Deadline.IsZero() {
-		tx.Deadline = call.Start.Add(tx.Timeout)
-	}
-	call.Timeout, call.Deadline = tx.Timeout, tx.Deadline
+// A call is a job, the terms on which it is sent, and its answer. It is on the heap,
+// because every caller keeps its stack while it waits for Redis.
+type call struct {
+	batch.Call[job]
+	answer     batch.Answer
+	resetEnded int64 // as in store.Order
+}
 
-	main := call.Job.mainKey()
-	call.Tag = main.Tag(main.subject)
+var spareCalls = sync.Pool{New: func() any { return new(call) }}
+
+func (c *call) recycle() {
+	*c = call{}
+	spareCalls.Put(c)
+}
+
+// newCall returns the call for a transaction. It sets the deadline of one that has none.
+func newCall(tx *store.Tx) *call {
+	c := spareCalls.Get().(*call)
+	c.Job = job{Tx: tx, deadline: store.Forever}
+	c.Owner = tx.Owner
+	c.resetEnded = resets.ended.Load()
+	c.Start = time.Now()
+	if tx.Deadline.IsZero() {
+		tx.Deadline = c.Start.Add(tx.Timeout)
+	}
+	c.Timeout, c.Deadline = tx.Timeout, tx.Deadline
+
+	main := c.Job.mainKey()
+	c.Tag = main.Tag(main.subject)
 	for i := range tx.Checks {
-		c := &tx.Checks[i]
-		call.Weight += weight(tx.Op, c)
-		if main.hasTag(c.Key.Scope, c.Subject) {
+		check := &tx.Checks[i]
+		c.Weight += weight(tx.Op, check)
+		if main.hasTag(check.Key.Scope, check.Subject) {
 			continue
 		}
-		call.Job.severalTags = true
+		c.Job.severalTags = true
 		// A code's recipient alone identifies the caller, whatever else it pays.
 		if tx.Code == nil {
-			call.Tag += c.Key.Tag(c.Subject)
+			c.Tag += check.Key.Tag(check.Subject)
 		}
 	}
 	if tx.Code != nil {
-		call.Weight += 8
+		c.Weight += 8
 	}
+	return c
 }
 
 // weight estimates a check's cost to Redis, where a fixed window costs 1.

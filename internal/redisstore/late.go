@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/limiter/limiter/internal/batch"
 	"github.com/limiter/limiter/internal/store"
 )
 
@@ -45,8 +44,8 @@ func (c *redisClock) deadline(onHost time.Time) int64 {
 }
 
 // prepareDecision gives a decision that may write its deadline, and an admission its grace.
-func (s *Store) prepareDecision(ctx context.Context, call *batch.Call[job]) {
-	tx := call.Job.Tx
+func (s *Store) prepareDecision(ctx context.Context, c *call) {
+	tx := c.Job.Tx
 	if tx.Op.Peeks() {
 		return
 	}
@@ -54,9 +53,9 @@ func (s *Store) prepareDecision(ctx context.Context, call *batch.Call[job]) {
 	if own, ok := ctx.Deadline(); ok && own.Before(deadline) {
 		deadline = own
 	}
-	call.Job.deadline = s.clock.deadline(deadline)
+	c.Job.deadline = s.clock.deadline(deadline)
 	if tx.Op == store.Allow {
-		call.Grace = graceOf(tx)
+		c.Grace = graceOf(tx)
 	}
 }
 
@@ -75,13 +74,17 @@ func (j job) missedDeadline(out *store.Outcome) bool {
 }
 
 // lateReadings returns an Outcome's Late, which is nil if no answer can come.
-func lateReadings(tx *store.Tx, late *batch.LateAnswer, sent departure) func() []store.Reading {
-	if late == nil {
+func (c *call) lateReadings() func() []store.Reading {
+	if c.Late == nil {
 		return nil
 	}
+	late := new(call) // c is about to be recycled
+	*late = *c
 	return func() []store.Reading {
+		var came bool
 		var out store.Outcome
-		if answer, ok := late.Wait(); !ok || decode(tx, answer, sent, &out) != nil {
+		late.answer, came = late.Late.Wait()
+		if !came || late.decode(&out) != nil {
 			return nil
 		}
 		return out.Readings

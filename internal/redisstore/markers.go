@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/limiter/limiter/internal/batch"
 	"github.com/limiter/limiter/internal/store"
 )
 
@@ -136,9 +135,9 @@ func (s *Store) deleteInOneJob(markers []spentMarker, deadline time.Time) {
 		limits[i].Key = m.key
 		tx.Checks[i] = store.Check{Limit: &limits[i], Subject: m.subject}
 	}
-	var call batch.Call[job]
-	describe(&call, tx)
-	call.Update = true
-	call.Weight = 1 + len(markers)/markersWeigh1
-	s.send(context.Background(), &call)
+	c := newCall(tx)
+	defer c.recycle()
+	c.Update = true
+	c.Weight = 1 + len(markers)/markersWeigh1
+	s.send(context.Background(), c)
 }

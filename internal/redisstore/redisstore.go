@@ -46,63 +46,69 @@ func (s *Store) Shard(scope, subject string) string {
 }
 
 // Apply implements [store.Store].
-func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
-	var call batch.Call[job]
-	describe(&call, tx)
+func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) (err error) {
+	c := newCall(tx)
 	if tx.Op == store.Update {
-		return s.update(ctx, &call, out)
+		err = s.update(ctx, c, out)
+	} else {
+		err = s.decide(ctx, c, out)
 	}
-	s.prepareDecision(ctx, &call)
-	sent := departing(call.Start)
+	c.recycle()
+	return storeError(err)
+}
+
+func (s *Store) decide(ctx context.Context, c *call, out *store.Outcome) error {
+	s.prepareDecision(ctx, c)
 	for {
-		answer := s.send(ctx, &call)
-		if answer.Err != nil {
-			out.Late = lateReadings(tx, call.Late, sent)
-			return storeError(answer.Err)
+		s.send(ctx, c)
+		if c.answer.Err != nil {
+			out.Late = c.lateReadings()
+			return c.answer.Err
 		}
-		if err := decode(tx, answer, sent, out); err != nil || !call.Job.missedDeadline(out) {
+		if err := c.decode(out); err != nil || !c.Job.missedDeadline(out) {
 			return err
 		}
-		call.Job.deadline = store.Forever // the caller is still here, so Redis's clock has jumped
+		c.Job.deadline = store.Forever // the caller is still here, so Redis's clock has jumped
 	}
 }
 
-// update is Apply for an update.
-func (s *Store) update(ctx context.Context, call *batch.Call[job], out *store.Outcome) error {
-	tx := call.Job.Tx
-	call.Update = true
+func (s *Store) update(ctx context.Context, c *call, out *store.Outcome) error {
+	tx := c.Job.Tx
+	c.Update = true
 	if hasReset(tx) {
-		call.Job.reset = resets.begin()
-		defer resets.end(call.Job.reset)
+		c.Job.reset = resets.begin()
+		defer resets.end(c.Job.reset)
 	}
 	if needsMarker(tx) {
-		call.Job.addMarker()
+		c.Job.addMarker()
 	}
 
-	answer := s.send(ctx, call)
-	err := answer.Err
+	s.send(ctx, c)
+	err := c.answer.Err
 	if err == nil {
-		err = decode(tx, answer, departure{}, out)
+		err = c.decode(out)
 	}
 	switch {
-	case !call.Job.hasMarker:
-	case err != nil && !answer.NotRun:
+	case !c.Job.hasMarker:
+	case err != nil && !c.answer.NotRun:
 		tx.Marker.Keep = true
 	case err == nil && !out.Stale && !tx.Marker.Keep:
 		s.spend(tx.Marker)
 	}
-	return storeError(err)
+	return err
 }
 
-// send runs a job at most once. If it shared a script call with the keys of another shard, it is sent again.
-func (s *Store) send(ctx context.Context, call *batch.Call[job]) batch.Answer {
+// send runs the call's job at most once, and sets its answer. A job that shared a script
+// call with the keys of another shard is sent again.
+func (s *Store) send(ctx context.Context, c *call) {
 	for resent := false; ; resent = true {
-		if call.Job.severalTags && s.Sharded() {
-			return batch.Answer{Err: store.ErrCrossShard, NotRun: true}
+		if c.Job.severalTags && s.Sharded() {
+			c.answer = batch.Answer{Err: store.ErrCrossShard, NotRun: true}
+			return
 		}
-		answer := s.client.Do(ctx, call)
-		if answer.Err == nil || resent || !errors.Is(answer.Err, batch.ErrCrossSlot) {
-			return answer
+		c.answer = s.client.Do(ctx, &c.Call)
+		if resent || !errors.Is(c.answer.Err, batch.ErrCrossSlot) {
+			return
 		}
 	}
 }
