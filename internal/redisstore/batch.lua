@@ -2,8 +2,8 @@
 -- script.go replaces each `include` with the text of that file. An included file
 -- lists at its top the outer variables that it only reads, and those that it writes.
 --
--- ARGV[1] holds doubles: a random number, and then runs of jobs that differ only
--- in their keys. A run is a header, and then the checks that decide.lua reads.
+-- ARGV[1] holds doubles: a random number, and then runs of jobs that have the same
+-- checks. A run is a header, and then the checks that decide.lua reads.
 -- The reply is the time in microseconds, and then each job's answer: an error
 -- message, STALE, or its report.
 --

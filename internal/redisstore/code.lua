@@ -5,7 +5,7 @@
 -- that made the code, the nonce that its digits derive from, a keyed tag of those
 -- digits, the wrong guesses it has left, and when it was made and expires.
 --
--- Reads: KEYS, broken, call, codeAt, count, decode, input, miniredis, now, pay, put, read, test, timeOf.
+-- Reads: KEYS, afterChecks, broken, call, count, decode, input, miniredis, now, pay, put, read, test, timeOf.
 -- Writes: withCode, and the entries of written.
 
 local ISSUE, VERIFY, PEEK_CODE = 4, 5, 7 -- as in store.Op
@@ -58,7 +58,7 @@ end
 -- report: from a peek the TTL and the attempts, from an issue the secret and the
 -- nonce, and from a guess the verdict and the attempts.
 function withCode(op, k)
-  local length, first = decode('<d', input, codeAt)
+  local length, first = decode('<d', input, afterChecks)
   local given = cjson.decode(string.sub(input, first, first + length - 1))
   local key = KEYS[k + count + 1]
   local code, at = liveCode(k + count + 1, given.tags)

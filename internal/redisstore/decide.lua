@@ -53,11 +53,11 @@ local prepared -- where it begins in the input
 local list, count = {}, 0 -- its checks
 local sharing = false -- whether any of them shares its key
 local forecast = false -- whether it asks when each cost fits again
-local codeAt -- where its code begins in the input
+local afterChecks -- where its code or its records begin in the input
 
 -- prepare reads the checks of a run.
 local function prepare(first, total)
-  local SHADOW, SHARES_KEY, USES_TOMBSTONE, FORECAST = 1, 2, 4, 8
+  local SHADOW, SHARES_KEY, HAS_TOMBSTONE, FORECAST = 1, 2, 4, 8
   local BETWEEN = 3 -- as in store.Kind
   prepared = first
   count = total
@@ -69,17 +69,17 @@ local function prepare(first, total)
     -- Naming every field here lets Lua size the table once.
     local check = list[i] or {
       algorithm = false, n = 0, cost = 0, span = 0, extra = 0, action = 0, shadow = false, sharesKey = false, more = 0,
-      usesTombstone = false, forcedWait = false, closed = false, key = false, used = 0, wait = 0, ttl = 0, at = 0, mark = 0, detail = 0,
+      hasTombstone = false, forcedWait = false, closed = false, key = false, used = 0, wait = 0, ttl = 0, at = 0, mark = 0, detail = 0,
     }
     list[i] = check
     check.algorithm = algorithm
     check.n, check.span = n, span
     check.cost, check.action = cost, action
     check.extra = extra
-    check.more = more -- where its receipt, its waits or the number of its reset begin in the input
+    check.more = more -- where its waits begin in the input
     check.shadow = flags % (2 * SHADOW) >= SHADOW
     check.sharesKey = flags % (2 * SHARES_KEY) >= SHARES_KEY
-    check.usesTombstone = flags % (2 * USES_TOMBSTONE) >= USES_TOMBSTONE
+    check.hasTombstone = flags % (2 * HAS_TOMBSTONE) >= HAS_TOMBSTONE
 
     -- A check with a forced wait refuses whatever its key holds. A Between is
     -- closed outside its span, whose end is `extra`.
@@ -97,7 +97,7 @@ local function prepare(first, total)
     forecast = flags >= FORECAST
     first = more + length
   end
-  codeAt = first
+  afterChecks = first
 end
 
 local waits -- whether the last test found a check that refuses, even a shadow

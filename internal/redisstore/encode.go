@@ -35,7 +35,7 @@ func encode(args []any, jobs []job) []any {
 		for n < len(jobs) && sameRun(jobs[0], jobs[n]) {
 			n++
 		}
-		in = in.addRun(jobs[0], n)
+		in = in.addRun(jobs[:n])
 		jobs = jobs[n:]
 	}
 	return append(args, []byte(in))
@@ -50,26 +50,36 @@ func seed(jobs []job) int64 {
 	return rand.Int64N(1 << 52)
 }
 
-// sameRun reports whether two jobs differ only in their keys. They may come from different limiters.
+// sameRun reports whether two jobs differ only in their keys and, if they are updates, in
+// their records. They may come from different limiters.
 func sameRun(a, b job) bool {
-	if a.Op == store.Update || a.Op == deleteMarkers || a.Code != nil { // such jobs seldom match
+	if a.Code != nil || a.Op == deleteMarkers {
 		return false
 	}
-	sameHeader := a.Op == b.Op && a.Forecast == b.Forecast && a.From == b.From && a.To == b.To && a.deadline == b.deadline
-	if !sameHeader || len(a.Checks) != len(b.Checks) {
+	sameTimes := a.From == b.From && a.To == b.To && a.deadline == b.deadline
+	sameWork := a.Op == b.Op && a.Forecast == b.Forecast && a.hasMarker == b.hasMarker
+	if !sameTimes || !sameWork || len(a.Checks) != len(b.Checks) {
 		return false
 	}
 	for i := range a.Checks {
-		if !sameCheck(&a.Checks[i], &b.Checks[i]) {
+		if !sameCheck(a, b, i) {
 			return false
 		}
 	}
 	return true
 }
 
-func sameCheck(a, b *store.Check) bool {
-	sameShape := a.Limit == b.Limit || a.Shape == b.Shape // comparing the pointers is quicker
-	return sameShape && a.Cost == b.Cost && a.Action == b.Action && a.SharesKey == b.SharesKey
+// sameCheck is sameRun for check i of each job.
+func sameCheck(a, b job, i int) bool {
+	x, y := &a.Checks[i], &b.Checks[i]
+	sameShape := x.Limit == y.Limit || x.Shape == y.Shape // comparing the pointers is quicker
+	if !sameShape || x.SharesKey != y.SharesKey {
+		return false
+	}
+	if a.Op == store.Update {
+		return a.declaresTombstone(x) == b.declaresTombstone(y)
+	}
+	return x.Cost == y.Cost && x.Action == y.Action
 }
 
 // These operations are Allow for a job that may take a short path.
@@ -114,15 +124,16 @@ func (in input) setLength(start int) input {
 	return in
 }
 
-// addRun adds a run of jobs that are like j.
-func (in input) addRun(j job, jobs int) input {
-	in = in.add(opOf(j.Tx), int64(j.keyCount()), int64(jobs), j.From, j.To, j.deadline, 0)
+// addRun adds jobs for which sameRun holds.
+func (in input) addRun(run []job) input {
+	j := run[0]
+	in = in.add(opOf(j.Tx), int64(j.keyCount()), int64(len(run)), j.From, j.To, j.deadline, 0)
 	start := len(in)
 	switch j.Op {
 	case deleteMarkers:
 		in = in.add(0, 0, 0, 0) // batch.lua reads so far in every run
 	case store.Update:
-		in = in.addUpdate(j)
+		in = in.addUpdates(run)
 	default:
 		in = in.addDecision(j)
 	}
@@ -138,13 +149,30 @@ func (in input) addDecision(j job) input {
 	return append(in.add(int64(len(text))), text...)
 }
 
-// addUpdate adds the number of checks, the TTL of the marker or 0, and the checks.
-func (in input) addUpdate(j job) input {
+// addUpdates adds what update.lua reads.
+func (in input) addUpdates(run []job) input {
 	var markerTTL int64
-	if j.hasMarker {
+	if run[0].hasMarker {
 		markerTTL = store.Span(store.MarkerTTL)
 	}
-	return in.add(int64(len(j.Checks)), markerTTL).addChecks(j)
+	in = in.add(int64(len(run[0].Checks)), markerTTL).addChecks(run[0])
+	now := time.Now().UnixMilli()
+	for _, j := range run {
+		for i := range j.Checks {
+			in = in.addRecord(j, &j.Checks[i], now)
+		}
+	}
+	return in
+}
+
+func (in input) addRecord(j job, c *store.Check, now int64) input {
+	in = in.add(c.Cost, int64(c.Action))
+	r := c.Receipt
+	if r == nil {
+		return in.add(0, 0, 0, 0, 0, 0).add(j.reset, 0, 0)
+	}
+	age := max(now-r.HostTime, 0)
+	return in.add(r.Units, r.Used, r.At, r.Mark, r.Detail, age).add(r.Order.Micros, r.Order.ResetEnded, r.Order.ResetBegun)
 }
 
 func (in input) addChecks(j job) input {
@@ -154,8 +182,7 @@ func (in input) addChecks(j job) input {
 	return in
 }
 
-// addCheck adds what prepare reads in decide.lua, and then the check's receipt, the
-// number of its reset, or its waits.
+// addCheck adds what prepare reads in decide.lua, and then the check's waits.
 func (in input) addCheck(j job, c *store.Check) input {
 	var extra, flags int64
 	switch c.Kind {
@@ -166,23 +193,15 @@ func (in input) addCheck(j job, c *store.Check) input {
 	case store.Backoff:
 		extra = int64(c.Waits.Len())
 	}
-	for bit, set := range [...]bool{c.Shadow, c.SharesKey, usesTombstone(c), j.Forecast} {
+	for bit, set := range [...]bool{c.Shadow, c.SharesKey, j.declaresTombstone(c), j.Forecast} {
 		if set {
 			flags |= 1 << bit
 		}
 	}
 	in = in.add(c.N, c.Cost, c.Span, extra, int64(c.Kind), int64(c.Action), flags, 0)
 	start := len(in)
-	switch r := c.Receipt; {
-	case r != nil:
-		age := max(time.Now().UnixMilli()-r.HostTime, 0)
-		in = in.add(r.Units, r.Used, r.At, r.Mark, r.Detail, age, r.Order.Micros, r.Order.ResetEnded, r.Order.ResetBegun)
-	case c.Action == store.Reset:
-		in = in.add(j.reset)
-	default:
-		for i := range c.Waits.Len() {
-			in = in.add(c.Waits.At(i))
-		}
+	for i := range c.Waits.Len() {
+		in = in.add(c.Waits.At(i))
 	}
 	return in.setLength(start)
 }

@@ -59,7 +59,7 @@ func (j job) keys(yield func(key) bool) {
 		return
 	}
 	for i := range j.Checks {
-		if c := &j.Checks[i]; usesTombstone(c) && !yield(key{&c.Key, c.Subject, tombstoneSuffix}) {
+		if c := &j.Checks[i]; j.declaresTombstone(c) && !yield(key{&c.Key, c.Subject, tombstoneSuffix}) {
 			return
 		}
 	}

@@ -13,12 +13,13 @@ import (
 // tombstoneSuffix follows the name of the counter.
 const tombstoneSuffix = ".reset"
 
-// usesTombstone reports whether a check may write or read one. The other kinds of
-// counter have an identity in their value, and a block is never refunded.
-func usesTombstone(c *store.Check) bool {
+// declaresTombstone reports whether the tombstone of a check's counter is among the job's keys.
+// The other kinds of counter have an identity in their value, and a block is never refunded.
+func (j job) declaresTombstone(c *store.Check) bool {
 	switch c.Kind {
 	case store.Window, store.Cooldown, store.Between, store.Sliding:
-		return c.Action == store.Reset || c.Action == store.Refund
+		// An excess reads none. It declares one so that it forms runs with credits.
+		return c.Action == store.Reset || c.Action == store.Refund || j.hasMarker
 	}
 	return false
 }

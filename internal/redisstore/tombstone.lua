@@ -3,6 +3,7 @@
 -- leaves a tombstone for as long as that counter would have lived. No decision reads it.
 --
 -- The value is "micros number": when the reset ran, and its number in its process.
+-- In the input, check.order leads to a refund's store.Order, or to the number of a reset.
 --
 -- Reads: KEYS, call, decode, fetched, input, micros, miniredis, put.
 -- Writes: resetWithTombstone, wasResetSince, and the entries of written.
@@ -21,14 +22,14 @@ function resetWithTombstone(check, k)
   local isYoung = ttl > check.span - YOUNG
   -- miniredis's TTLs do not follow its clock, so they do not show a counter's age.
   if ttl > 0 and (isBetween or isYoung or miniredis) then
-    local number = decode('<d', input, check.more)
+    local number = decode('<d', input, check.order)
     -- A Redis that is out of memory may refuse this, and the reset must still work.
     pcall(put, KEYS[k], string.format('%d %d', micros, number), ttl)
   end
 end
 
--- wasResetSince returns whether KEYS[k] is the tombstone of a reset that followed the receipt's charge.
-function wasResetSince(k, receipt)
+-- wasResetSince returns whether KEYS[k] is the tombstone of a reset that followed the refund's charge.
+function wasResetSince(check, k)
   local tombstone = written[KEYS[k]] or fetched[k]
   if not tombstone then
     return false
@@ -40,13 +41,14 @@ function wasResetSince(k, receipt)
   time = time + 0
   number = number + 0
 
-  local isOurs = math.abs(number - receipt.resetBegun) < ONE_PROCESS
-  if isOurs and number > receipt.resetBegun then -- it began after the charge was answered
+  local charged, resetEnded, resetBegun = decode('<ddd', input, check.order)
+  local isOurs = math.abs(number - resetBegun) < ONE_PROCESS
+  if isOurs and number > resetBegun then -- it began after the charge was answered
     return true
-  elseif isOurs and number <= receipt.resetEnded then
+  elseif isOurs and number <= resetEnded then
     -- It had returned before the charge was sent, but one that timed out may have run
     -- later. The times show that, unless the clock has gone back.
-    return time > receipt.micros and time <= micros
+    return time > charged and time <= micros
   end
-  return time >= receipt.micros
+  return time >= charged
 end
