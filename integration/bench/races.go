@@ -84,6 +84,7 @@ func races(many int) (all []race) {
 	}
 
 	window, pair, calls := ours(setup{policy: "window"}), ours(setup{policy: "daily and window"}), ours(setup{policy: "bucket", bucket: callBucket})
+	settle := ours(setup{policy: "settle", maxKeys: many})
 	ownPool := variant("limiter, on a pool of your own", setup{policy: "window", ownPool: true})
 	onGoRedis := variant("limiter, on go-redis", setup{policy: "window", goRedis: true})
 	once, twice := []time.Duration{time.Hour}, []time.Duration{time.Hour, day}
@@ -99,7 +100,7 @@ func races(many int) (all []race) {
 	add("Bucket, random costs", load{callers: 512, maxCost: 4000, headline: true},
 		ours(setup{policy: "bucket", bucket: tokenBucket}), redisRates(tokenBucket, pipelined, fullDuplex))
 	add("Sliding", load{callers: 512}, ours(setup{policy: "sliding"}))
-	add("Allow and Settle", load{callers: 512, maxCost: 1000}, ours(setup{policy: "settle"}))
+	add("Allow and Settle", load{callers: 512, maxCost: 1000}, settle)
 	add("Concurrent, with Hold", load{callers: 512}, ours(setup{policy: "concurrent"}))
 	add("Concurrent, one subject", load{callers: 512, subjects: phones[:1]},
 		ours(setup{policy: "concurrent"}), variant("limiter, with more slots taken", setup{policy: "concurrent", slotsTaken: min(many, 9_400)}))
@@ -112,6 +113,7 @@ func races(many int) (all []race) {
 		add(topology.String()+", Window", l, window, ulules(1, once, pipelined))
 		add(topology.String()+", Daily and Window", l, pair, ulules(1, twice, pipelined))
 		add(topology.String()+", Bucket", l, calls, redisRates(callBucket, pipelined))
+		add(topology.String()+", Allow and Settle", load{topology: topology, callers: 512, maxCost: 1000}, settle)
 		l.subjects = phones[:1]
 		add(topology.String()+", one subject", l, window, ulules(1, once, pipelined))
 	}
@@ -126,6 +128,7 @@ func races(many int) (all []race) {
 	for _, callers := range []int{1, 64} {
 		add("Memory, Window", load{topology: inMemory, callers: callers, headline: true}, local, []contender{ululeInProcess})
 	}
+	add("Memory, Allow and Settle", load{topology: inMemory, callers: 1, maxCost: 1000}, settle)
 	add("Memory, many keys", load{topology: inMemory, callers: 1, subjects: phones},
 		local, []contender{{name: "limiter, a hundredth as many", open: local[0].open, fewer: 100}}).footnote = longestCalls
 

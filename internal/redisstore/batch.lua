@@ -7,13 +7,25 @@
 -- The reply is the time in microseconds, and then each job's answer: an error
 -- message, STALE, or its report.
 --
+-- ARGV[2], if it is there, is the number of spent markers to delete. They are the last
+-- keys. A call with no other keys reads no clock, so the time in its reply is 0.
+--
 -- On a Cluster each job is a script call of its own, so whatever runs here
 -- before the first job must be cheap: no function is made until it is needed.
 --
 -- Numbers are exact to 2^53. Times and spans are whole milliseconds.
 
 local KEYS, call, input = KEYS, redis.call, ARGV[1]
-local SHORT_WINDOWS, SHORT_BUCKET, DELETE_MARKERS, STALE = -1, -2, 0, -1
+local SHORT_WINDOWS, SHORT_BUCKET, STALE = -1, -2, -1
+
+local keyCount = #KEYS -- of the jobs
+if ARGV[2] then
+  keyCount = keyCount - ARGV[2]
+  pcall(call, 'DEL', unpack(KEYS, keyCount + 1)) -- if this fails, they expire
+  if keyCount == 0 then
+    return {0}
+  end
+end
 
 local miniredis = rawget(_G, '_GOPHER_LUA_VERSION')
 local decode
@@ -30,13 +42,12 @@ local now = (micros - micros % 1000) / 1000
 
 -- One MGET serves the batch. Whoever writes a string key notes its new value
 -- (false once deleted) for the jobs that follow.
-local fetched = call('MGET', unpack(KEYS))
+local fetched = call('MGET', unpack(KEYS, 1, keyCount))
 local written = {}
 
 local reply = {micros, nil, nil, nil, nil, nil} -- with room for one job, so that it need not grow
 local size = 1 -- the cells of the reply that are filled
 local done = 0 -- the keys of the jobs that have run
-local keyCount = #KEYS
 local position = 9 -- in the input, of the next run
 local counts = keyCount > 8 and {} -- counts repeat, so a large batch converts each text once
 local decide, muldiv, readDebt, addDebt -- made when first needed
@@ -57,8 +68,6 @@ while done < keyCount do
       include 'shortwindows'
     elseif op == SHORT_BUCKET and not miniredis then
       include 'shortbucket'
-    elseif op == DELETE_MARKERS then
-      include 'deletemarkers'
     end
     if done == stop then
       break

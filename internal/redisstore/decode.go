@@ -26,7 +26,7 @@ var receiptCells = [...]int{store.Sliding: 1, store.Bucket: 3, store.Slots: 1, s
 
 // reportWidth returns the number of cells in a job's report, without any waits.
 func reportWidth(tx *store.Tx) int {
-	if tx.Op == store.Update || tx.Op == deleteMarkers {
+	if tx.Op == store.Update {
 		return 1
 	}
 	width := 2 * len(tx.Checks)
@@ -46,6 +46,9 @@ func reportWidth(tx *store.Tx) int {
 func (s *Store) split(reply *batch.Reply, jobs []job, answers []batch.Answer) error {
 	cells, at := reply.Cells, 1 // after the time
 	for i, j := range jobs {
+		if j.isDeletion() { // it has no answer
+			continue
+		}
 		if at >= len(cells) {
 			return errMalformed
 		}
@@ -65,7 +68,7 @@ func (s *Store) split(reply *batch.Reply, jobs []job, answers []batch.Answer) er
 	if at != len(cells) {
 		return errMalformed
 	}
-	if micros, ok := cells[0].(int64); ok {
+	if micros, ok := cells[0].(int64); ok && micros > 0 {
 		s.clock.note(micros/1000, reply.Received)
 	}
 	return nil

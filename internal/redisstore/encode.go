@@ -5,14 +5,33 @@ import (
 	"encoding/json"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/limiter/limiter/internal/store"
 )
 
-// encode appends the key count, the keys of the jobs, and the one argument that batch.lua reads.
+// encode appends the key count, the keys and the arguments that batch.lua reads.
 func encode(args []any, jobs []job) []any {
+	if !slices.ContainsFunc(jobs, job.isDeletion) {
+		return append(appendKeys(args, jobs), inputOf(jobs))
+	}
+	var others, deletions []job
+	markers := 0
+	for _, j := range jobs {
+		if j.isDeletion() {
+			deletions = append(deletions, j)
+			markers += len(j.Checks)
+		} else {
+			others = append(others, j)
+		}
+	}
+	return append(appendKeys(args, slices.Concat(others, deletions)), inputOf(others), markers)
+}
+
+// appendKeys appends the key count and the keys.
+func appendKeys(args []any, jobs []job) []any {
 	var count, size int
 	for _, j := range jobs {
 		for k := range j.keys {
@@ -28,7 +47,10 @@ func encode(args []any, jobs []job) []any {
 			args = append(args, k.writeTo(&names))
 		}
 	}
+	return args
+}
 
+func inputOf(jobs []job) []byte {
 	in := make(input, 0, 192).add(seed(jobs))
 	for len(jobs) > 0 {
 		n := 1
@@ -38,7 +60,7 @@ func encode(args []any, jobs []job) []any {
 		in = in.addRun(jobs[:n])
 		jobs = jobs[n:]
 	}
-	return append(args, []byte(in))
+	return in
 }
 
 // seed returns the random number that marks are made from. Fixed windows have no
@@ -53,7 +75,7 @@ func seed(jobs []job) int64 {
 // sameRun reports whether two jobs differ only in their keys and, if they are updates, in
 // their records. They may come from different limiters.
 func sameRun(a, b job) bool {
-	if a.Code != nil || a.Op == deleteMarkers {
+	if a.Code != nil {
 		return false
 	}
 	sameTimes := a.From == b.From && a.To == b.To && a.deadline == b.deadline
@@ -129,15 +151,10 @@ func (in input) addRun(run []job) input {
 	j := run[0]
 	in = in.add(opOf(j.Tx), int64(j.keyCount()), int64(len(run)), j.From, j.To, j.deadline, 0)
 	start := len(in)
-	switch j.Op {
-	case deleteMarkers:
-		in = in.add(0, 0, 0, 0) // batch.lua reads so far in every run
-	case store.Update:
-		in = in.addUpdates(run)
-	default:
-		in = in.addDecision(j)
+	if j.Op == store.Update {
+		return in.addUpdates(run).setLength(start)
 	}
-	return in.setLength(start)
+	return in.addDecision(j).setLength(start)
 }
 
 func (in input) addDecision(j job) input {

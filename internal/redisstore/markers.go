@@ -34,15 +34,17 @@ func (j *job) addMarker() {
 // deleteMarkers is the operation of a job whose checks have only a key, which it deletes.
 const deleteMarkers store.Op = 0
 
+func (j job) isDeletion() bool { return j.Op == deleteMarkers }
+
 const (
 	// Spent markers are collected for deleteAfter, so that one job can delete many.
 	deleteAfter = time.Second
 	// deleteTimeout bounds the deletion of all that were collected. The rest expire.
 	deleteTimeout = 2 * time.Second
 
-	markersInJob  = 256
-	markersWeigh1 = 8   // so many cost Redis as much as a fixed window
-	jobsAtOnce    = 256 // when sharded, most jobs have one marker
+	markersInJob     = 256
+	markersPerWeight = 8   // so many cost Redis about as much as a fixed window
+	jobsAtOnce       = 256 // when sharded, most jobs have one marker
 )
 
 // spentMarkers are those that wait for their deletion.
@@ -138,6 +140,6 @@ func (s *Store) deleteInOneJob(markers []spentMarker, deadline time.Time) {
 	c := newCall(tx)
 	defer c.recycle()
 	c.Update = true
-	c.Weight = 1 + len(markers)/markersWeigh1
+	c.Weight = 1 + len(markers)/markersPerWeight
 	s.send(context.Background(), c)
 }
