@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -174,11 +175,13 @@ func migrate(slot int, from, to *redistest.Server, moved func()) {
 	to.Do("SCRIPT", "FLUSH") // so that NOSCRIPT follows ASK
 	to.Do("CLUSTER", "SETSLOT", slot, "IMPORTING", id(from))
 	from.Do("CLUSTER", "SETSLOT", slot, "MIGRATING", id(to))
-	keys, _ := redis.Strings(from.Do("CLUSTER", "GETKEYSINSLOT", slot, 100), nil)
+	keys, _ := redis.Strings(from.Do("CLUSTER", "GETKEYSINSLOT", slot, 100_000), nil)
 	host, port, _ := net.SplitHostPort(to.Addr)
-	for _, key := range keys {
-		time.Sleep(30 * time.Millisecond) // for calls to meet the keys half moved
-		from.Do("MIGRATE", host, port, key, 0, 5000)
+	for i, key := range keys {
+		if i < 5 {
+			time.Sleep(30 * time.Millisecond) // for calls to meet the keys half moved
+		}
+		from.Do("MIGRATE", host, port, key, 0, patience.Milliseconds())
 	}
 	moved()
 	for _, node := range []*redistest.Server{to, from} {
@@ -221,69 +224,93 @@ func settle(t *testing.T, master *redistest.Server) {
 	eventually(t, "the replica keeps up", func() bool { return says(master, `state=online,offset=[1-9]\d{3}`, "INFO", "replication") })
 }
 
-// While a hash slot migrates, a script cannot touch a key that it has deleted.
+// A marker and a tombstone are missing keys, so an update waits for the end of a migration.
 func TestAnUpdateIsWholeWhileItsHashSlotMigrates(t *testing.T) {
 	t.Parallel()
 	all := startCluster(t, 2, 0, "15000")
 	withEachClient(t, func(t *testing.T, c client) {
-		policy := limiter.Policy{limiter.Concurrent(5, time.Hour), limiter.Window(5, time.Hour), limiter.Sliding(5, time.Hour), limiter.Bucket(1, time.Hour, 5)}
-		l := build(t, c.cluster(t, settings{}, all[0].Addr).pool, c.name, policy, limiter.WithTimeout(patience))
-		for subject, update := range map[string]func(subject string, res limiter.Result){
-			"refunded": func(_ string, res limiter.Result) { assert.NoError(t, res.Refund(ctx)) },
-			"reset":    func(subject string, _ limiter.Result) { assert.NoError(t, l.Reset(ctx, subject)) },
-		} {
-			res := allow(t, l, subject)
-			slot := redisc.Slot(c.name + ":" + subject)
-			owner := slot * 2 / redisc.HashSlots
-			from, to := all[owner], all[1-owner]
-			to.Do("CLUSTER", "SETSLOT", slot, "IMPORTING", id(from))
-			from.Do("CLUSTER", "SETSLOT", slot, "MIGRATING", id(to))
-			update(subject, res)
-			assert.Zero(t, from.Do("CLUSTER", "COUNTKEYSINSLOT", slot), subject)
-		}
+		policy := limiter.Policy{limiter.Window(5, time.Hour), limiter.Concurrent(5, time.Hour), limiter.Sliding(5, time.Hour), limiter.Bucket(1, time.Hour, 5)}
+		pool := c.cluster(t, settings{}, all[0].Addr).pool
+		patient := build(t, pool, c.name, policy, limiter.WithTimeout(patience))
+		hurried := build(t, pool, c.name, policy, limiter.WithTimeout(100*time.Millisecond))
+		subjects := subjectsOn(all, 0, c.name, 2)
+		settled, reset := subjects[0], subjects[1]
+		res := admitN(t, patient, settled, 3)
+		allow(t, patient, reset)
+
+		migrate(redisc.Slot(c.name+":"+settled), all[0], all[1], func() {
+			assert.ErrorIs(t, res.Settle(ctx, hurried.For(settled)), limiter.ErrUnavailable)
+			assert.Equal(t, 3, used(t, patient, settled))
+		})
+		flush(t, pool)
+		assert.Equal(t, []int{4, 4, 4, 4}, remaining(t, patient, settled))
+
+		var resetting sync.WaitGroup
+		migrate(redisc.Slot(c.name+":"+reset), all[0], all[1], func() {
+			resetting.Go(func() { assert.NoError(t, patient.Reset(ctx, reset)) })
+			assert.Equal(t, 1, used(t, patient, reset))
+		})
+		resetting.Wait()
+		assert.Equal(t, []int{5, 5, 5, 5}, remaining(t, patient, reset))
 	})
+}
+
+// subjectsOn returns n subjects of a limiter that startCluster has put on one of the masters.
+func subjectsOn(masters nodes, master int, name string, n int) []string {
+	elsewhere := func(subject string) bool {
+		return redisc.Slot(name+":"+subject)*len(masters)/redisc.HashSlots != master
+	}
+	return slices.DeleteFunc(users(20*n), elsewhere)[:n]
+}
+
+func remaining(t *testing.T, l *limiter.Limiter, subject string) (all []int) {
+	res, err := l.Peek(ctx, subject)
+	require.NoError(t, err)
+	for _, status := range res.Rules {
+		all = append(all, status.Remaining)
+	}
+	return all
 }
 
 func TestASettlementOnTwoNodesHoldsOnceOnEachThoughOneWasDown(t *testing.T) {
 	t.Parallel()
 	withEachClient(t, func(t *testing.T, c client) {
 		all := startCluster(t, 2, 0, "60000")
-		l := build(t, c.cluster(t, settings{}, all[0].Addr).pool, "api", hourly)
-		var subjects [2]string // by node
-		for _, subject := range users(20) {
-			subjects[redisc.Slot("api:"+subject)*2/redisc.HashSlots] = subject
-		}
+		pool := c.cluster(t, settings{}, all[0].Addr).pool
+		l := build(t, pool, "api", hourly)
+		subjects := append(subjectsOn(all, 0, "api", 1), subjectsOn(all, 1, "api", 1)...)
 		res, err := limiter.AllowAll(ctx, l.For(subjects[0]).Cost(8), l.For(subjects[1]).Cost(8))
 		require.NoError(t, err)
-		settle := func() error { return res.Settle(ctx, l.For(subjects[0]).Cost(5), l.For(subjects[1]).Cost(5)) }
 
 		all[1].Do("SAVE")
 		all[1].Kill()
 		require.False(t, serving(l, subjects[1])())
-		require.ErrorIs(t, settle(), limiter.ErrUnavailable)
+		require.ErrorIs(t, res.Settle(ctx, l.For(subjects[0]).Cost(5), l.For(subjects[1]).Cost(5)), limiter.ErrUnavailable)
 		all[1].Restart()
-		eventually(t, "the settlement holds", func() bool { return settle() == nil })
+		flush(t, pool)
 		assert.Equal(t, []int{5, 5}, []int{used(t, l, subjects[0]), used(t, l, subjects[1])})
 	})
 }
 
 // MIGRATE sends a key's TTL, so the key's end moves by the time that the transfer takes.
-func TestAWindowIsRefundedAfterASlowMigration(t *testing.T) {
+func TestAWindowThatHasJustOpenedIsRefundedAfterASlowMigration(t *testing.T) {
 	t.Parallel()
 	all := startCluster(t, 2, 0, "60000")
 	l := build(t, openCluster(t, all[0].URL()), "api", hourly, limiter.WithTimeout(patience))
-	allow(t, l, "alice")
-	const key = "rl:{api:alice}:w3600000"
-	slot := redisc.Slot(key)
-	from, to := all[slot*2/redisc.HashSlots], all[1-slot*2/redisc.HashSlots]
-	from.Do("PEXPIRE", key, 30*60*1000) // as if the window had opened half an hour ago
-	res := allow(t, l, "alice")
+	subject := subjectsOn(all, 0, "api", 1)[0]
+	res := allow(t, l, subject)
+	allow(t, l, subject)
 
+	key := "rl:{api:" + subject + "}:w3600000"
+	slot, from, to := redisc.Slot(key), all[0], all[1]
 	to.Do("CLUSTER", "SETSLOT", slot, "IMPORTING", id(from))
 	from.Do("CLUSTER", "SETSLOT", slot, "MIGRATING", id(to))
-	to.Do("CLIENT", "PAUSE", 300, "WRITE")
+	to.Do("CLIENT", "PAUSE", 200, "WRITE")
 	host, port, _ := net.SplitHostPort(to.Addr)
 	from.Do("MIGRATE", host, port, key, 0, patience.Milliseconds())
+	for _, node := range []*redistest.Server{to, from} {
+		node.Do("CLUSTER", "SETSLOT", slot, "NODE", id(to))
+	}
 	require.NoError(t, res.Refund(ctx))
-	assert.Equal(t, 1, used(t, l, "alice"))
+	assert.Equal(t, 1, used(t, l, subject))
 }

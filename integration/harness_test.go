@@ -90,6 +90,14 @@ func used(t *testing.T, l *limiter.Limiter, subject string) int {
 	return res.Rules[0].Limit - res.Rules[0].Remaining
 }
 
+// flush is a Flush that must succeed.
+func flush(t *testing.T, pool limiter.Pool) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	require.NoError(t, limiter.Flush(ctx, pool))
+}
+
 func serving(l *limiter.Limiter, subject string) func() bool {
 	return func() bool {
 		res, err := l.Peek(ctx, subject)

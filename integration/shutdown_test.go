@@ -62,9 +62,7 @@ func serveCalls(addr, clientName, lease string) {
 			finishing.Go(func() {
 				<-redisIsGone
 				release()
-				for res.Settle(ctx, api.For(tenantOf(call)).Cost(tokensOf(call))) != nil {
-					time.Sleep(100 * time.Millisecond)
-				}
+				_ = res.Settle(ctx, api.For(tenantOf(call)).Cost(tokensOf(call))) // fails, and is repeated
 			})
 		}
 	}
@@ -74,6 +72,9 @@ func serveCalls(addr, clientName, lease string) {
 	}
 	close(redisIsGone)
 	finishing.Wait()
+	if err := limiter.Flush(ctx, pool); err != nil {
+		log.Fatal(err)
+	}
 	fmt.Println("settled")
 	_, _ = io.Copy(io.Discard, os.Stdin)
 }

@@ -2,6 +2,7 @@ package load
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"runtime/metrics"
@@ -200,4 +201,29 @@ func BenchmarkRecovery(b *testing.B) {
 			b.ReportMetric(float64(worst/ms), "worst-ms")
 		})
 	}
+}
+
+// BenchmarkMarkers makes 10,000 settlements a second, and reports the most markers that Redis has at once.
+func BenchmarkMarkers(b *testing.B) {
+	const perSecond, length, subjects = 10_000, 6 * time.Second, 1000
+	server := redistest.Start(b)
+	l := build(b, connect(b, server, 0), roomy)
+	var offering sync.WaitGroup
+	var done atomic.Bool
+	offering.Go(func() {
+		defer done.Store(true)
+		offer(perSecond, length, func(i int) {
+			subject := strconv.Itoa(i % subjects)
+			res, err := l.AllowN(ctx, subject, 100)
+			if err := errors.Join(err, res.Settle(ctx, l.For(subject).Cost(70))); err != nil {
+				b.Error(err)
+			}
+		})
+	})
+	var mostKeys int64
+	for ; !done.Load(); time.Sleep(10 * ms) {
+		mostKeys = max(mostKeys, server.Do("DBSIZE").(int64))
+	}
+	offering.Wait()
+	b.ReportMetric(float64(mostKeys-subjects), "markers")
 }

@@ -75,7 +75,8 @@ func TestTheReleasedAPIIsKept(t *testing.T) {
 		t.Skip("does not depend on the server")
 	}
 	for name, c := range map[string]struct{ commit, module string }{
-		"first": {First, "."}, "latest": {Latest, "."}, "latest goredis": {Latest, "goredis"},
+		"first": {First, "."}, "second": {Second, "."}, "second goredis": {Second, "goredis"},
+		"latest": {Latest, "."}, "latest goredis": {Latest, "goredis"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			released, current := sources(t, c.commit)

@@ -44,8 +44,18 @@ func TestTheFirstReleaseRunsBesideTheWorkingTree(t *testing.T) {
 	})
 }
 
+func TestTheSecondReleaseRunsBesideTheWorkingTree(t *testing.T) {
+	compileWorkers(t, Second, "main.go", "second.go").shareAllOfTheSecondRelease(t, Second)
+}
+
 func TestTheLatestReleaseRunsBesideTheWorkingTree(t *testing.T) {
-	b := compileWorkers(t, Latest, "main.go", "latest.go")
+	b := compileWorkers(t, Latest, "main.go", "second.go", "latest.go")
+	b.shareAllOfTheSecondRelease(t, Latest)
+	t.Run("prefetching", b.sharePrefetchedLimits)
+	t.Run("resets", b.shareResets)
+}
+
+func (b binaries) shareAllOfTheSecondRelease(t *testing.T, commit string) {
 	policies := slices.Concat(firstPolicies, []string{"bucket", "slots", "backoff", "blocks"})
 	ops := slices.Concat(firstOps, []string{"settle", "release"})
 	for _, policy := range policies {
@@ -60,7 +70,7 @@ func TestTheLatestReleaseRunsBesideTheWorkingTree(t *testing.T) {
 	})
 	b.eachWay(t, "device tokens", shareDeviceTokens)
 	b.eachWay(t, "fixed codes", shareFixedCodes)
-	t.Run("the released ACL", func(t *testing.T) { useReleasedACL(t, Latest, b.current, policies) })
+	t.Run("the released ACL", func(t *testing.T) { useReleasedACL(t, commit, b.current, policies) })
 }
 
 // eachWay runs a test twice: once with each version as the one that begins.
@@ -128,6 +138,10 @@ func shareLimits(t *testing.T, f fleet, with traffic) {
 		default:
 			got, want := writer(mixed), f.current(pure)
 			require.Equal(t, want.Result, got.Result, "step %d: %+v", step, mixed)
+			if mixed.Op == "reset" && mixed.Policy == "blocks" && byRelease { // a release's Reset ends a block too
+				pure.Op = "unblock"
+				f.current(pure)
+			}
 			if mixed.Op != "allow" {
 				break
 			}
@@ -297,7 +311,7 @@ func TestAMessageSentByAReleaseStartsTheCooldown(t *testing.T) {
 		require.NoError(t, err, "%s", out)
 		return string(out)
 	}
-	for _, commit := range []string{First, Latest} {
+	for _, commit := range []string{First, Second, Latest} {
 		server := redistest.Start(t)
 		released, current := sources(t, commit)
 		assert.Equal(t, "+8613512345678  sent, 9 left today\n", send(compile(t, released, "./examples/sms"), server))

@@ -43,7 +43,7 @@ type (
 		Result                 limiter.Result
 		Err, Digits, Token     string
 		ExpiresIn, ResendAfter time.Duration
-		Receipt                int
+		Receipt, Units         int
 	}
 )
 

@@ -113,6 +113,8 @@ func (c *Client[J]) Sharded() bool { return c.sharded.Load() }
 const (
 	// resendPause spaces out resends to a server that needs a moment.
 	resendPause = 5 * time.Millisecond
+	// mostDoublings bounds a pause that grows.
+	mostDoublings = 5
 	// quickResends is how many resends may follow each other without that pause.
 	quickResends = 4
 	// maxUnavailableTries is how often a job finds no server before that is an outage.
@@ -213,7 +215,7 @@ func (c *Client[J]) reroute(n *node[J], r *route, res *result) error {
 // awaitResend pauses if the failure needs that. It returns the call's error if no time is left.
 func (n *node[J]) awaitResend(ctx context.Context, call *Call[J], r *route, res *result) error {
 	if r.resends >= quickResends || needsPause(res.fault) {
-		await(ctx, nil, min(resendPause, time.Until(call.Deadline)))
+		await(ctx, nil, min(pauseBefore(call, r, res), time.Until(call.Deadline)))
 	}
 	r.resends++
 	r.now = time.Now()
@@ -226,6 +228,15 @@ func (n *node[J]) awaitResend(ctx context.Context, call *Call[J], r *route, res 
 		return n.reportOutage(res.Err)
 	}
 	return res.Err
+}
+
+// pauseBefore returns the pause before a resend. An update may have to wait for the end of
+// a long migration, while decisions go on and add more updates. So its pause grows.
+func pauseBefore[J any](call *Call[J], r *route, res *result) time.Duration {
+	if call.Update && res.fault == driver.Migrating {
+		return resendPause << min(r.resends, mostDoublings)
+	}
+	return resendPause
 }
 
 // needsPause reports whether a resend at once would meet the same fault.

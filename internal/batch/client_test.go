@@ -227,3 +227,15 @@ func BenchmarkDo(b *testing.B) {
 		})
 	}
 }
+
+func TestAnUpdateWaitsForAMigrationWithFewResends(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake) {
+		var sends atomic.Int64
+		f.set(network{reply: func(driver.Command) error {
+			sends.Add(1)
+			return driver.ReplyError("TRYAGAIN Multiple keys request during rehashing of slot")
+		}})
+		assert.ErrorContains(t, send(t.Context(), f.Client, Call[*job]{Update: true, Timeout: 2 * second}).err, "TRYAGAIN")
+		assert.EqualValues(t, 17, sends.Load())
+	})
+}

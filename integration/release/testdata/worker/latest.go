@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bytes"
-	"errors"
 	"time"
 
 	"github.com/limiter/limiter"
@@ -11,36 +9,23 @@ import (
 // This file uses what the latest release added to the API.
 
 func init() {
-	policies["slots"] = limiter.Policy{limiter.Concurrent(3, 40*time.Second), limiter.Window(50, time.Hour)}
-	policies["backoff"] = limiter.Policy{limiter.Backoff(time.Minute, 0, 5*time.Second, 20*time.Second)}
-	policies["blocks"] = limiter.Policy{limiter.Blocklist(), limiter.Window(10, time.Minute)}
-
-	options = func(c call) []limiter.Option {
-		if !c.Hashed {
-			return nil
-		}
-		return []limiter.Option{limiter.WithHashedSubjects(bytes.Repeat([]byte("h"), 32))}
-	}
-	codeOptions = []limiter.Option{limiter.WithFixedCodes(map[string]string{"reviewer": "0123456789"}, time.Now().Add(time.Hour))}
-	withToken = (*limiter.Codes).Device
-	otherOp = (*worker).doLatest
+	policies["large"] = limiter.Policy{limiter.Window(20_000, time.Hour), limiter.Bucket(1, time.Hour, 20_000)}
+	laterOps["drain"] = (*worker).drain
 }
 
-func (w *worker) doLatest(c call) (a answer, err error) {
-	switch c.Op {
-	case "settle":
-		r := w.receipts[c.Receipt]
-		err = r.result.Settle(ctx, r.request.Cost(c.Cost))
-	case "release":
-		w.receipts[c.Receipt].result.Hold(ctx)()
-	case "block":
-		err = w.limits(c).Block(ctx, c.Subject, time.Duration(c.Cost)*5*time.Second)
-	case "unblock":
-		err = w.limits(c).Unblock(ctx, c.Subject)
-	case "remember":
-		a.Token, err = w.codes(c).Remember(c.Subject)
-	default:
-		err = errors.New("unknown operation")
+// drain makes prefetching calls until one is refused, or it has made Cost of them. It settles some, at twice their cost.
+func (w *worker) drain(c call) (a answer, err error) {
+	l := must(limiter.New(w.pool, "limits", policies[c.Policy], append(commonOptions(c), limiter.WithPrefetch())...))
+	for i := range c.Cost {
+		a.Result, err = l.Allow(ctx, c.Subject)
+		if !a.Result.Allowed {
+			return a, err
+		}
+		a.Units++
+		if i%500 == 100 {
+			must(0, a.Result.Settle(ctx, l.For(c.Subject).Cost(2)))
+			a.Units++
+		}
 	}
-	return a, err
+	return a, nil
 }

@@ -33,7 +33,7 @@ type answer struct {
 	Result                 limiter.Result
 	Err, Digits, Token     string
 	ExpiresIn, ResendAfter time.Duration
-	Receipt                int
+	Receipt, Units         int
 }
 
 var (
@@ -87,12 +87,12 @@ func main() {
 	}
 }
 
-// latest.go adds to these, as it does to the policies.
+// second.go and latest.go add to these, as they do to the policies.
 var (
 	options     = func(call) []limiter.Option { return nil }
 	codeOptions []limiter.Option
 	withToken   = func(codes *limiter.Codes, _ string) *limiter.Codes { return codes }
-	otherOp     = func(*worker, call) (answer, error) { return answer{}, errors.New("unknown operation") }
+	laterOps    = map[string]func(*worker, call) (answer, error){}
 )
 
 func commonOptions(c call) []limiter.Option {
@@ -137,7 +137,7 @@ func (w *worker) do(c call) (a answer, err error) {
 	case "unlock":
 		err = w.codes(c).Unlock(ctx, c.Subject)
 	default:
-		return otherOp(w, c)
+		return laterOps[c.Op](w, c)
 	}
 	return a, err
 }
