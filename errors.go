@@ -12,12 +12,12 @@ var (
 	// Nothing was charged.
 	ErrInvalid = engine.ErrInvalid
 	// ErrNever says that no wait would help: the cost is above a limit, or a
-	// [Between] is over. Nothing was charged. From a refund or a settlement, it says
-	// that nothing was given back, because the pool has forgotten resets that followed
-	// the charge. The rest was done: see [Result.Refund].
+	// [Between] is over. Nothing was charged. From a refund, a settlement or [Flush],
+	// it says that the pool has given an update up.
 	ErrNever = engine.ErrNever
 	// ErrUnavailable says that Redis gave no decision, and wraps the cause.
-	// The call may have been charged once. A refund or a settlement can be called again.
+	// A refund or a settlement is then repeated in the background. Any other call
+	// may have been charged once, if its reply was lost.
 	ErrUnavailable = engine.ErrUnavailable
 )
 

@@ -20,9 +20,19 @@ func stoppedPool() limiter.Pool {
 	return memory.NewPool(memory.WithClock(func() time.Time { return thursday }))
 }
 
+// flushAtShutdown is called after the last request, and before the pool is closed.
+func flushAtShutdown(pool limiter.Pool) {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	if err := limiter.Flush(ctx, pool); err != nil {
+		log.Println("some updates did not reach Redis:", err)
+	}
+}
+
 // The global limit is hot, so each process pays it in advance. Each user's limit stays exact.
 func Example_globalLimit() {
 	ctx, pool := context.Background(), stoppedPool()
+	defer flushAtShutdown(pool)
 
 	global := must(limiter.New(pool, "global", limiter.Policy{limiter.Window(50_000, time.Second)}, limiter.WithPrefetch()))
 	byUser := must(limiter.New(pool, "user", limiter.Policy{limiter.Window(100, time.Minute)}))
@@ -42,6 +52,7 @@ func Example_globalLimit() {
 // A call reserves the most tokens that it may use, and then pays for those that it did use.
 func Example_payingByTokens() {
 	ctx, pool := context.Background(), stoppedPool()
+	defer flushAtShutdown(pool)
 	generate := func(int) (used int) { return 700 }
 
 	tokens := must(limiter.New(pool, "tokens", limiter.Policy{limiter.Window(10_000, time.Minute)}))
@@ -50,14 +61,8 @@ func Example_payingByTokens() {
 	res := must(tokens.AllowN(ctx, "acme", maxTokens))
 	if res.Allowed {
 		used := generate(maxTokens)
-		actual := tokens.For("acme").Cost(used)
-		err := res.Settle(ctx, actual)
-		for tries := 1; errors.Is(err, limiter.ErrUnavailable) && tries < 20; tries++ {
-			time.Sleep(500 * time.Millisecond)
-			err = res.Settle(ctx, actual)
-		}
-		if err != nil {
-			log.Println(err) // the reservation may stand
+		if err := res.Settle(ctx, tokens.For("acme").Cost(used)); err != nil {
+			log.Println(err) // after ErrUnavailable, the library repeats it
 		}
 	}
 
@@ -87,7 +92,7 @@ func Example_pacingAnUpstream() {
 		if status, header := send(); status == http.StatusTooManyRequests {
 			seconds, _ := strconv.Atoi(header.Get("Retry-After"))
 			wait := time.Duration(min(max(seconds, 1), 3600)) * time.Second
-			return errors.Join(errors.New("the upstream is busy"), pace.Block(context.WithoutCancel(ctx), "all", wait))
+			return errors.Join(errors.New("the upstream is busy"), pace.Block(ctx, "all", wait))
 		}
 		return nil
 	}

@@ -226,8 +226,7 @@ func ExampleLimiter_Charge() {
 		if !res.Allowed {
 			continue
 		}
-		// The work is done, so it is paid for even if the caller has left.
-		if err := tokens.Charge(context.WithoutCancel(ctx), "acme", answer); err != nil {
+		if err := tokens.Charge(ctx, "acme", answer); err != nil {
 			log.Println(err)
 		}
 	}
@@ -316,4 +315,23 @@ func ExamplePool_rotatingCredentials() {
 	if _, err := limiter.New(pool, "api", limiter.Policy{limiter.Window(100, time.Minute)}); err != nil {
 		log.Print(err)
 	}
+}
+
+// Reserve, work and settle. Flush at shutdown delivers whatever an outage has kept back.
+func ExampleFlush() {
+	ctx := context.Background()
+	server := must(embedded.StartAt(thursday))
+	defer server.Close()
+	pool := server.Pool()
+
+	tokens := must(limiter.New(pool, "tokens", limiter.Policy{limiter.Monthly(10_000, time.UTC)}))
+	res := must(tokens.AllowN(ctx, "acme", 4000))
+	if err := res.Settle(ctx, tokens.For("acme").Cost(70)); err != nil {
+		log.Println(err) // after ErrUnavailable, the library repeats it
+	}
+
+	shutdown, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	fmt.Println(limiter.Flush(shutdown, pool), must(tokens.Usage(ctx, "acme"))[0].Used)
+	// Output: <nil> 70
 }

@@ -31,17 +31,16 @@
 //     [Between] has ended, or a [Concurrent] slot was released or renewed.
 //  5. Every key expires. A counter found without a TTL counts as expired.
 //     A key of another type is an error for that subject alone.
-//  6. Never charged twice. A call is resent only when Redis certainly did not
-//     run it. One that was cancelled or timed out may have been charged once.
+//  6. Never charged twice. A decision is resent only when Redis certainly did not
+//     run it. An admission that was cancelled or timed out is refunded, unless its
+//     reply is lost or comes over half a second after the timeout.
 //  7. Refunds never create quota. A subject never has more than it would have
 //     had if the refunded units had never been charged, except that a [Window]
-//     keeps its start, and so can end sooner. [Result.Refund] lists three more
-//     exceptions, which are rare.
+//     keeps its start, and so can end sooner. docs/rules.md has two rare exceptions.
 //  8. Errors fail closed. With an error, Allowed is false.
-//  9. No false success. [Result.Settle] and [Result.Refund] are applied once, or
-//     return an error, and can then be called again. A slot's renewal and release
-//     are repeated until Redis has heard of them, or the slot is gone. A flood of
-//     decisions sheds none of these.
+//  9. Settlements are delivered. [Result.Settle], [Result.Refund] and the release of
+//     a slot are applied exactly once. After a failure they are repeated in the
+//     background for up to an hour, and [Flush] waits for them at shutdown.
 //
 // They hold for as long as Redis keeps its data: a failover, a restart or an
 // eviction can forget charges. [WithPrefetch] gives up some of 2 and 4 for speed.
@@ -204,9 +203,8 @@ func decide(ctx context.Context, op string, ask decider, res *Result, reqs ...Re
 // it may go beyond the limit, and the debt refuses later calls until it expires.
 // A cost of 0 does nothing, and a [Between] outside its span records nothing.
 //
-// Charge obeys ctx. After the work is done, pass [context.WithoutCancel] of it, or
-// a client that disconnects does not pay. A Charge that fails may have run, so for
-// a bill that can be tried again, use [Result.Settle].
+// Charge runs even if ctx has ended. One that fails may have run, and is not
+// repeated. For an exact bill, reserve an estimate and use [Result.Settle].
 //
 // Debt stops at 10^12 units for a fixed window, at 100 years' refill for a
 // [Bucket], and at the newest 10,000 units for [Sliding].
@@ -222,10 +220,7 @@ func (l *Limiter) Reset(ctx context.Context, subject string) error {
 
 // Block refuses the subject for d, up to 400 days. It keeps the later of two ends
 // and never adds them, so many workers can report the same Retry-After. A d of 0
-// changes nothing.
-//
-// Block obeys ctx. After the work that calls for the block, pass
-// [context.WithoutCancel] of it, so that the block holds even if that caller has left.
+// changes nothing. Block runs even if ctx has ended.
 //
 // One of the rules must give a [Blocklist] for the subject, or the error is [ErrInvalid].
 func (l *Limiter) Block(ctx context.Context, subject string, d time.Duration) error {

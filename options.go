@@ -141,8 +141,8 @@ func WithFailOpen() Option {
 // Such results are Degraded, have the share as their Limit, and may refuse. A cost
 // above the share gets [ErrUnavailable]. Refunds go where the charge went. In an
 // outage Charge, Reset, Block, Unblock and the excess of a Settle act on the share,
-// and still return ErrUnavailable. A repeated Settle charges the share once. Reset
-// and Unblock always act on the share too.
+// and still return ErrUnavailable. That excess also reaches Redis once it is back.
+// Reset and Unblock always act on the share too.
 //
 // Nothing is copied to or from Redis, so blocks held there are not seen. The
 // limiters on a pool share one store of 1,000,000 keys, which outlasts an outage.
@@ -184,15 +184,15 @@ func WithRefusalCache(size int) Option {
 // room in Redis's last answer. Below, a process is the limiters on one pool.
 //
 //   - A fixed window never admits more than its limit, except that another process's
-//     Reset can add one allotment for each process.
+//     Reset, or one that was cancelled in flight, can add one allotment for each process.
 //   - A Bucket can exceed its bound by min(rate × life, processes × burst / 32). The
 //     life of an allotment is a second, or a quarter of the span if that is less.
 //   - Near the limit, a call can be refused while another process, or a fetch in flight,
 //     holds unspent units. Its RetryAfter is then too long, so Wait may give up early.
 //   - Another process's update, or an outage, can go unseen for one life. Remaining is
 //     Redis's last answer plus what is left of the allotment.
-//   - Each crash, exit, cancelled fetch or failed refund leaves one allotment charged
-//     for each hot counter. So can a fetch that races with a Reset.
+//   - A crash, an exit without [Flush], or a lost reply to a fetch leaves one allotment
+//     charged for each hot counter.
 //   - A refusal can take three round trips, and an update two, within the one timeout.
 //
 // It gains nothing on cold subjects, or on refusals, which need [WithRefusalCache].
@@ -206,11 +206,11 @@ func WithPrefetch() Option {
 }
 
 // WithObserver calls f once for each operation, on the caller's goroutine, just
-// before it returns. A repeated Refund or Settle that sends nothing is left out.
-// The function must be quick and safe for concurrent use.
+// before it returns. A later Refund or Settle that sends nothing is left out, and so are
+// the pool's own repeats. The function must be quick and safe for concurrent use.
 //
-// Only a failure of [Result.Hold] may come on another goroutine, where a panic in f
-// ends the process.
+// It is also called when [Result.Hold] fails, and with [ErrNever] when the pool gives an
+// update up. Those calls may come on another goroutine, where a panic in f ends the process.
 func WithObserver(f func(context.Context, Event)) Option {
 	return func(o *options) error {
 		o.observe = f

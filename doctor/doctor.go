@@ -35,6 +35,7 @@ const name = "doctor"
 // Check is for start-up, and not for a health endpoint. It takes about 30 round
 // trips on one server, and more on shards, since it tries to reach them all. Its
 // keys belong to random subjects of a limiter named "doctor", and all expire.
+// It ends with [limiter.Flush].
 //
 // Pass the options of your limiters. Check uses only the prefix and the timeout,
 // which bounds each round trip, with half a second more to connect. If ctx ends,

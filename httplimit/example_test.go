@@ -2,7 +2,6 @@ package httplimit_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"math"
@@ -63,14 +62,8 @@ func ExampleMiddlewareAll() {
 	handler := limit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		used := generate(w, r)
 		res, _ := httplimit.ResultFrom(r.Context())
-		actual := tokens.For(tenantOf(r)).Cost(used)
-		err := res.Settle(r.Context(), actual)
-		for tries := 1; errors.Is(err, limiter.ErrUnavailable) && tries < 20; tries++ {
-			time.Sleep(500 * time.Millisecond)
-			err = res.Settle(r.Context(), actual)
-		}
-		if err != nil {
-			log.Println(err) // the reservation may stand
+		if err := res.Settle(r.Context(), tokens.For(tenantOf(r)).Cost(used)); err != nil {
+			log.Println(err) // after ErrUnavailable, the library repeats it
 		}
 	}))
 
@@ -78,6 +71,13 @@ func ExampleMiddlewareAll() {
 		w := httptest.NewRecorder()
 		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
 		fmt.Println(w.Code, w.Header().Get("X-RateLimit-Remaining"), "of", w.Header().Get("X-RateLimit-Limit"))
+	}
+
+	// At shutdown, once the server has answered its last request:
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	if err := limiter.Flush(ctx, pool); err != nil {
+		log.Println(err)
 	}
 	// Output:
 	// 200 500 of 1000

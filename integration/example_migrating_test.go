@@ -70,7 +70,7 @@ func Example_tryingAQuota() {
 			res, err := quota.Allow(ctx, tenant)
 			return res.Allowed, err
 		}
-		if err := quota.Charge(context.WithoutCancel(ctx), tenant, 1); err != nil {
+		if err := quota.Charge(ctx, tenant, 1); err != nil {
 			log.Println(err) // a trial refuses nobody
 		}
 		return true, nil

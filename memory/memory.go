@@ -44,8 +44,8 @@ type options struct {
 // WithClock sets the pool's clock, which plays the part of Redis's. The default
 // is [time.Now]. The function must be safe for concurrent use, and must not use
 // the pool. Wait, Hold, the refusal cache and prefetching follow this host's clock.
-// A hold, and the refund of prefetched units, call the function on a goroutine of
-// their own, where a panic ends the process.
+// A hold, a repeated update and the refund of prefetched units call the function on
+// a goroutine of their own, where a panic ends the process.
 func WithClock(now func() time.Time) Option { return func(o *options) { o.clock = now } }
 
 // WithMaxKeys sets how many live keys the pool holds. The default is 1,000,000.

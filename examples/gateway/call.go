@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/limiter/limiter"
 )
@@ -20,7 +19,7 @@ import (
 type call struct {
 	*tenant
 	reserved, used int
-	unsettled      *sync.WaitGroup // the gateway's
+	running        *sync.WaitGroup // the gateway's
 }
 
 var (
@@ -44,7 +43,7 @@ func (g *gateway) newCall(header func(name string) string) (*call, error) {
 	if err != nil || maxTokens < 1 {
 		return nil, errMaxTokens
 	}
-	return &call{tenant: t, reserved: maxTokens, unsettled: &g.unsettled}, nil
+	return &call{tenant: t, reserved: maxTokens, running: &g.running}, nil
 }
 
 // limits returns what the call must pass, all or nothing. The X-RateLimit
@@ -65,35 +64,18 @@ func refusalText(res limiter.Result) string {
 
 // run does the work of an admitted call, and then settles it.
 func (c *call) run(ctx context.Context, res limiter.Result, work func()) {
-	c.unsettled.Add(1)
-	defer c.unsettled.Done()
+	c.running.Add(1)
+	defer c.running.Done()
 	defer c.settle(ctx, res)
 	work()
 }
 
-// A settlement that meets an outage is tried again for ten seconds.
-const (
-	settleRepeats = 20
-	settlePause   = 500 * time.Millisecond
-)
-
-// settle replaces the reservation with the tokens that were used. If that fails,
-// it is repeated in the background, so that the client need not wait.
+// settle replaces the reservation with the tokens that were used. If Redis is unavailable,
+// the library repeats that in the background. The observer hears if it gives up.
 func (c *call) settle(ctx context.Context, res limiter.Result) {
-	actual := c.tokens.For(c.name).Cost(c.used)
-	err := res.Settle(ctx, actual)
-	if err == nil {
-		return
+	if err := res.Settle(ctx, c.tokens.For(c.name).Cost(c.used)); err != nil {
+		slog.WarnContext(ctx, "tokens are not settled yet", "tenant", c.name, "reserved", c.reserved, "used", c.used, "error", err)
 	}
-	c.unsettled.Go(func() {
-		for repeats := 0; errors.Is(err, limiter.ErrUnavailable) && repeats < settleRepeats; repeats++ {
-			time.Sleep(settlePause)
-			err = res.Settle(ctx, actual)
-		}
-		if err != nil {
-			slog.ErrorContext(ctx, "tokens were not settled", "tenant", c.name, "reserved", c.reserved, "used", c.used, "error", err)
-		}
-	})
 }
 
 // complete stands in for a language model. It repeats the prompt in capitals,

@@ -328,7 +328,7 @@ func TestASettlementOutlastsAShortOutage(t *testing.T) {
 		})
 		assert.Less(t, time.Since(began), time.Second, "the client does not wait")
 		time.AfterFunc(8*time.Second, func() { pool.down.Store(false) })
-		g.unsettled.Wait()
+		require.NoError(t, g.flush())
 		assert.Equal(t, 2, tokensCharged(t, g))
 		time.Sleep(time.Minute) // lets idle workers end
 	})
@@ -347,7 +347,7 @@ func dialWithNoDeadline(network, addr string) (net.Conn, error) {
 func TestDrainingCancelsAndSettlesACallThatDoesNotEnd(t *testing.T) {
 	f := start(t, plansWith())
 	f.mustChat(900, "one two")
-	f.gateway.drain(new(http.Server), f.grpc, time.Millisecond)
+	require.NoError(t, f.gateway.drain(new(http.Server), f.grpc, time.Millisecond))
 	assert.Equal(t, 2, tokensCharged(t, f.gateway))
 }
 

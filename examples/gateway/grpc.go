@@ -57,7 +57,7 @@ func (g *gateway) limitRPC(ctx context.Context, handler func(context.Context) er
 	if !res.Allowed {
 		return refusal(ctx, res)
 	}
-	// The handler can outlast a cancelled call, and needs its slots until it returns.
+	// The handler can outlast a cancelled call, and needs its slots renewed until it returns.
 	release := res.Hold(context.WithoutCancel(ctx))
 	defer release()
 	call.run(ctx, res, func() { err = handler(withCall(ctx, call)) })

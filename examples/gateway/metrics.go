@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -17,6 +19,9 @@ func newObserver(provider metric.MeterProvider) (func(context.Context, limiter.E
 	duration, err := provider.Meter("gateway").Float64Histogram("limiter.operation.duration",
 		metric.WithUnit("s"), metric.WithExplicitBucketBoundaries(0.0005, 0.002, 0.01, 0.05, 0.25, 1))
 	return func(ctx context.Context, e limiter.Event) {
+		if e.Op == "settle" && errors.Is(e.Err, limiter.ErrNever) {
+			slog.ErrorContext(ctx, "tokens were not settled", "tenant", e.Subject, "error", e.Err)
+		}
 		isOwnRefusal := func(s limiter.Status) bool { return s.Limiter == e.Limiter && s.RetryAfter > 0 && !s.Shadow }
 		outcome := "ok"
 		switch {

@@ -26,10 +26,10 @@ type config struct {
 }
 
 type gateway struct {
-	byName map[string]*tenant
-	byKey  map[[sha256.Size]byte]*tenant // hashed, so that the time of a look-up reveals no key
-	// unsettled counts the calls that are running, or whose settlement is being repeated.
-	unsettled sync.WaitGroup
+	byName  map[string]*tenant
+	byKey   map[[sha256.Size]byte]*tenant // hashed, so that the time of a look-up reveals no key
+	pool    limiter.Pool
+	running sync.WaitGroup // the calls that have not returned from Settle
 }
 
 type tenant struct {
@@ -59,7 +59,7 @@ func newGateway(plansYAML []byte, pool limiter.Pool, observer limiter.Option) (*
 		return nil, err
 	}
 
-	g := &gateway{byName: map[string]*tenant{}, byKey: map[[sha256.Size]byte]*tenant{}}
+	g := &gateway{pool: pool, byName: map[string]*tenant{}, byKey: map[[sha256.Size]byte]*tenant{}}
 	for name, entry := range c.Tenants {
 		plan, ok := plans[entry.Plan]
 		if !ok {

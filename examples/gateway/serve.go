@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,11 +13,16 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+
+	"github.com/limiter/limiter"
 )
 
-// drainTime is how long the calls in progress may go on at shutdown. Their settlements
-// can take ten seconds more, so give the process 30 seconds, as Kubernetes does.
-const drainTime = 15 * time.Second
+// At shutdown, the calls in progress may go on for drainTime, and their settlements may take
+// flushTime more. So give the process 30 seconds, as Kubernetes does.
+const (
+	drainTime = 15 * time.Second
+	flushTime = 10 * time.Second
+)
 
 // serve serves HTTP and gRPC until ctx ends or a server fails. Then it drains the calls, and settles them.
 func (g *gateway) serve(ctx context.Context, httpAddr, grpcAddr string) error {
@@ -40,13 +46,12 @@ func (g *gateway) serve(ctx context.Context, httpAddr, grpcAddr string) error {
 	case err = <-failed:
 	case <-ctx.Done():
 	}
-	g.drain(httpServer, grpcServer, drainTime)
-	return err
+	return errors.Join(err, g.drain(httpServer, grpcServer, drainTime))
 }
 
 // drain takes no new calls, and cancels those that have not ended within the time.
-// It returns when all are settled.
-func (g *gateway) drain(httpServer *http.Server, grpcServer *grpc.Server, within time.Duration) {
+// It returns nil when all are settled.
+func (g *gateway) drain(httpServer *http.Server, grpcServer *grpc.Server, within time.Duration) error {
 	cancel := time.AfterFunc(within, func() {
 		_ = httpServer.Close()
 		grpcServer.Stop()
@@ -56,5 +61,16 @@ func (g *gateway) drain(httpServer *http.Server, grpcServer *grpc.Server, within
 	servers.Go(func() { _ = httpServer.Shutdown(context.Background()) })
 	servers.Go(grpcServer.GracefulStop)
 	servers.Wait()
-	g.unsettled.Wait()
+	g.running.Wait()
+	return g.flush()
+}
+
+// flush waits for the settlements that the library is still repeating.
+func (g *gateway) flush() error {
+	ctx, cancel := context.WithTimeout(context.Background(), flushTime)
+	defer cancel()
+	if err := limiter.Flush(ctx, g.pool); err != nil {
+		return fmt.Errorf("some calls were not settled: %w", err)
+	}
+	return nil
 }

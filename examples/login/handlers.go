@@ -99,7 +99,7 @@ func (a *app) refuseToSend(v *visit, number string) error {
 // session. Before that message, the session had earlier for its number.
 func (a *app) undoSend(ctx context.Context, v *visit, code limiter.Code, earlier sentCode) error {
 	if err := code.Refund(ctx); err != nil {
-		slog.Error("a rejected message stays charged", "err", err)
+		slog.Warn("a rejected message is not refunded yet", "err", err)
 	}
 	// Load it again, since another tab may have changed it during the delivery.
 	current, err := a.sessions.load(ctx, v.session.token)

@@ -47,7 +47,7 @@ func TestTheManualsCodeIsCompiled(t *testing.T) {
 }
 
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
-	pages, links := readAll(t, "README*.md", "docs/*.md"), 0
+	pages, links := readAll(t, "README*.md", "CHANGELOG.md", "docs/*.md"), 0
 	for name, page := range pages {
 		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(page, -1) {
 			target := name
