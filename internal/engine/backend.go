@@ -25,7 +25,7 @@ type Backend struct {
 	redis    *redisstore.Store  // the store behind that one; nil if the pool brings its own
 	fallback func() store.Store // made for the first limiter that has a share
 	waiters  waitqueue.Set[Decision]
-	repeats  repeats
+	pending  pendingUpdates
 	work     unfinishedWork
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 // A delivery is an update that is applied exactly once: a settlement, a refund, or the release
-// of slots. After a failure, the pool repeats it (repeats.go) until it succeeds or is given up.
+// of slots. After a failure, the pool repeats it (pending.go, repeat.go) until it succeeds or is given up.
 //
 // It starts as one part (part.go), which splits if its subjects are on several shards.
 type delivery struct {

@@ -13,7 +13,7 @@
 // no readings. It is a list of changes (update.go). edit.go makes changes from the
 // limits that the rules give now, and sends them once. settle.go, refund.go and hold.go
 // make them from the receipts of an earlier decision (admission.go). Those are
-// deliveries (delivery.go, part.go), which the pool repeats after a failure (repeats.go),
+// deliveries (delivery.go, part.go), which the pool repeats after a failure (pending.go, repeat.go),
 // and for which flush.go waits. A timer renews slots (renewals.go).
 //
 // Both paths ask the rules and reach the store through a transaction

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,15 +14,11 @@ import (
 	"github.com/limiter/limiter/internal/store"
 )
 
-const (
-	// giveUpAfter leaves the last attempt ample time to find the marker of the first.
-	giveUpAfter = store.MarkerTTL / 2
-	// A repeat gets at least this timeout, since no caller waits for it.
-	shortestRepeat = time.Second
-)
+// giveUpAfter leaves the last attempt ample time to find the marker of the first.
+const giveUpAfter = store.MarkerTTL / 2
 
 // A part is the changes of a delivery that fit in one transaction, and the marker that
-// makes them safe to repeat. Callers attempt it with try, and the pool with repeat.
+// makes them safe to repeat. Callers attempt it with try, and the pool with repeat (repeat.go).
 type part struct {
 	delivery *delivery
 	changes  []*change
@@ -131,60 +126,6 @@ func (p *part) tryParts(ctx context.Context, within *timeout) (sent bool) {
 	return slices.Contains(each, true)
 }
 
-// repeat is the pool's attempt. It reports whether the part needs another.
-func (p *part) repeat() (again bool) {
-	d := p.delivery
-	work := &p.backend().work
-	work.add(d.era) // so that Flush returns only when the observers know of a loss
-	defer work.done(d.era)
-	again, loss := p.repeatInTurn()
-	if loss != nil {
-		d.tellLoss(loss)
-	}
-	return again
-}
-
-func (p *part) repeatInTurn() (again bool, loss error) {
-	p.turn <- struct{}{}
-	defer p.endTurn()
-	if !p.queued { // a caller has ended it
-		return false, nil
-	}
-	if p.onlyFreesExpiredSlots() {
-		p.end(nil)
-		return false, nil
-	}
-
-	patient := *p.delivery.limiter
-	patient.Timeout = max(patient.Timeout, shortestRepeat)
-	set := newChangeSet(p.changes)
-	set.hasNoCaller = true
-	p.attempt(p.delivery.ctx, &timeout{limiter: &patient}, set)
-
-	poolIsClosed := p.backend().repeats.staysClosed(p.err)
-	switch {
-	case p.parts != nil:
-		return false, p.queueParts()
-	case p.ended:
-		return false, p.err
-	case p.needsRepeat() && !poolIsClosed:
-		return true, nil
-	}
-	p.giveUp(p.err)
-	return false, p.err
-}
-
-// queueParts hands the new parts of a split to the pool. It returns the error of any that found no room.
-func (p *part) queueParts() (loss error) {
-	for _, each := range p.parts {
-		each.turn <- struct{}{}
-		each.joinQueue()
-		loss = cmp.Or(loss, each.err)
-		each.endTurn()
-	}
-	return loss
-}
-
 // The methods below need the turn.
 
 // attempt sends the changes in a new set, and notes the result.
@@ -224,15 +165,6 @@ func (p *part) isTooOld() bool {
 	return now.Sub(began) >= giveUpAfter || now.Round(0).Sub(began) >= giveUpAfter
 }
 
-// onlyFreesExpiredSlots reports whether the leases have ended, so that nothing is left to do.
-func (p *part) onlyFreesExpiredSlots() bool {
-	age := time.Since(p.delivery.began)
-	stillMatters := func(c store.Check) bool { return c.Kind != store.Slots || age <= store.Duration(c.Span) }
-	return !slices.ContainsFunc(p.changes, func(c *change) bool {
-		return c.edit != nil || slices.ContainsFunc(c.checks, stillMatters)
-	})
-}
-
 func (p *part) split() {
 	for _, changes := range split(p.changes, (*change).fitsOneTransactionWith) {
 		each := new(part)
@@ -247,7 +179,7 @@ func (p *part) split() {
 func (p *part) giveUp(cause error) {
 	text := "limiter: the update was given up: " + strings.ReplaceAll(cause.Error(), "\n", ": ")
 	err := driver.Mark(errors.New(text), ErrNever)
-	p.backend().repeats.noteLoss(err)
+	p.backend().pending.noteLoss(err)
 	p.end(err)
 }
 
@@ -257,7 +189,7 @@ func (p *part) end(err error) {
 }
 
 func (p *part) joinQueue() {
-	if !p.backend().repeats.add(p) {
+	if !p.backend().pending.add(p) {
 		p.giveUp(errors.Join(errTooMany, p.err))
 		return
 	}
@@ -270,6 +202,6 @@ func (p *part) leaveQueue() {
 		return
 	}
 	p.queued = false
-	p.backend().repeats.remove()
+	p.backend().pending.remove()
 	p.backend().work.done(p.delivery.era)
 }
