@@ -108,7 +108,7 @@ func TestOneCallIsDeliveredOnceWhateverFails(t *testing.T) {
 				} {
 					assert.LessOrEqual(t, timed(func() { require.ErrorIs(t, call(), ErrUnavailable) }), 2*second)
 				}
-				time.Sleep(15 * second)
+				time.Sleep(15*second + 100*ms) // between two rounds of repeats, so that no dial races with the end
 				endOutage(f)
 				if fault.silent {
 					time.Sleep(2 * second)
@@ -246,6 +246,39 @@ func TestARepeatIsSplitWhenRedisTurnsOutToBeSharded(t *testing.T) {
 		require.ErrorIs(t, res.Settle(ctx, l.For("alice").Cost(5), l.For("bob").Cost(15)), ErrUnavailable)
 		require.NoError(t, Flush(ctx, pool))
 		assert.Equal(t, []int{95, 85}, append(left(t, l, "alice"), left(t, l, "bob")...))
+	})
+}
+
+func TestASettlementIsSplitIfOnlyItsMarkerIsOnAnotherShard(t *testing.T) {
+	pool := &tap{Pool: startEmbedded(t, noon).Pool()}
+	l := build(t, pool, "test", Policy{Window(100, hour)})
+	res := admit(t, l.For("alice").Cost(10), l.For("bob").Cost(10))
+	pool.around = crossSlot(nil).(*tap).around
+	require.NoError(t, res.Settle(ctx, l.For("alice").Cost(10), l.For("bob").Cost(15)))
+	assert.Equal(t, []int{85}, left(t, l, "bob"))
+}
+
+func TestBehindAProxyANewFailureIsRepeatedBeforeTheSubjectsOfADeadShard(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
+		var down atomic.Bool
+		f := &faulty{Pool: refusingWrites(server, func(args []any) bool { return down.Load() && !touches(args, "alice") })}
+		pool := f.tap()
+		l := build(t, Sharded(pool), "test", plenty)
+		var results []Result
+		for i := range 500 {
+			results = append(results, allow(t, l, fmt.Sprint("lost", i)))
+		}
+		down.Store(true)
+		for _, res := range results {
+			require.ErrorIs(t, res.Refund(ctx), ErrUnavailable)
+		}
+		res := allow(t, l, "alice")
+		f.loseCalls.Store(2)
+		require.ErrorIs(t, res.Refund(ctx), ErrUnavailable)
+		time.Sleep(250 * ms)
+		assert.Zero(t, used(t, l))
+		down.Store(false)
+		require.NoError(t, Flush(ctx, pool))
 	})
 }
 

@@ -122,6 +122,18 @@ func TestHangingUpBuysNoSendAndNoGuess(t *testing.T) {
 	})
 }
 
+func TestHangingUpAtTheFirstShardOfAGuessIsNotRefundedEither(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
+		pool := Sharded(distant(server, 40*ms))
+		ip := build(t, pool, "test", plenty)
+		leaving, cancel := context.WithCancel(ctx)
+		time.AfterFunc(30*ms, cancel)
+		require.ErrorIs(t, buildCodes(t, pool, CodesConfig{}).Verify(leaving, login, "123456", ip.For("alice")), context.Canceled)
+		time.Sleep(5 * second)
+		assert.Equal(t, 1, used(t, ip))
+	})
+}
+
 func TestRedisDoesNotRunADecisionAfterItsCallersDeadline(t *testing.T) {
 	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
 		pool := newLagging(server)

@@ -78,3 +78,14 @@ func TestACounterThatExpiresDuringTheScriptGetsATTL(t *testing.T) {
 	mini.CheckGet(t, key, "1")
 	assert.Positive(t, mini.TTL(key))
 }
+
+func TestARefundCreditsNoWindowThatFollowedAResetWhileOnlyTTLsMove(t *testing.T) {
+	mini, pool := startMiniredis(t)
+	l := build(t, pool, "test", Policy{Window(5, hour)})
+	res := allow(t, l, "alice")
+	mini.FastForward(minute)
+	require.NoError(t, l.Reset(ctx, "alice"))
+	allow(t, l, "alice")
+	require.NoError(t, res.Refund(ctx))
+	assert.Equal(t, 4, peek(t, l, "alice").Remaining)
+}

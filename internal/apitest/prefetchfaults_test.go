@@ -146,7 +146,7 @@ func TestAnAllotmentsRefundOutlastsAnOutage(t *testing.T) {
 	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
 		admitTimes(t, build(t, pool, "test", plenty, WithPrefetch()), 9)
 		f.set(network{refuses: true})
-		time.Sleep(15 * second)
+		time.Sleep(15*second + 100*ms)
 		require.Equal(t, 9+4, charged(t, f.server, plenty))
 		endOutage(f)
 		assert.Equal(t, 9, charged(t, pool, plenty))

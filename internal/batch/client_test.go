@@ -126,6 +126,20 @@ func TestAnAnswerIsAwaitedForTheGraceAfterTheTimeout(t *testing.T) {
 	}
 }
 
+func TestHurriedCallersLeaveFewConnectionsWaitingForASilentServer(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake) {
+		f.set(network{silent: true})
+		paced(500, 10*ms, func(int) report {
+			ctx, cancel := context.WithTimeout(t.Context(), 20*ms)
+			defer cancel()
+			return send(ctx, f.Client, Call[*job]{Timeout: 10 * second, Grace: second / 2})
+		})
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		assert.Less(t, f.mostInFlight, 16)
+	})
+}
+
 func TestNoAnswerIsAwaitedForAJobThatWasAnsweredOrNotSentOrLost(t *testing.T) {
 	inBubble(t, func(t *testing.T, f *fake) {
 		call := Call[*job]{Grace: time.Minute}
