@@ -71,8 +71,8 @@ func (a *admission) refund(ctx context.Context, giveBack func(context.Context, e
 // one is added as by [Limiter.Charge], to the limits that the rules give now or, if a rule
 // fails, to those that were charged. Rules that ignore the cost are untouched.
 //
-// The settlement is applied exactly once, even if ctx has ended. Settle returns within the
-// limiter's timeout. After [ErrUnavailable] the pool repeats it in the background, so do
+// The settlement is applied exactly once, even if ctx has ended. Settle waits for Redis for one
+// timeout at most. After [ErrUnavailable] the pool repeats it in the background, so do
 // not make up for it yourself; call [Flush] before the process exits. Calling Settle again
 // is safe, and returns nil once all is applied. [ErrNever] says that the pool has given up.
 //

@@ -19,7 +19,7 @@ import (
 // pool and [Sharded] of it, and the limiters stay usable.
 //
 // The error is the context's, or matches [ErrNever] if an update was given up meanwhile.
-// The pool must be comparable with ==, as a pointer is.
+// The pool must be == to the one that [New] got, so use a pointer.
 func Flush(ctx context.Context, pool Pool) error {
 	switch {
 	case ctx == nil:

@@ -23,7 +23,8 @@ type Policy []Rule
 // A Rule says which limit applies to a subject at a moment, and Redis enforces
 // that atomically with the rest of the policy. A Rule must be safe for
 // concurrent use. Its error is returned wrapped, and is never an outage.
-// Its panic reaches the goroutine that called the limiter.
+// Its panic reaches the goroutine that called the limiter. In a settlement that is
+// repeated in the background, the rule is asked again, and a panic counts as an error.
 //
 // The subject is normalised. The time is this host's at first. If Redis's clock
 // turns out to be outside a [Between], every rule is asked again with Redis's

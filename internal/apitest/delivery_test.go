@@ -234,18 +234,72 @@ func TestEachShardIsSettledOnce(t *testing.T) {
 	})
 }
 
-func TestARepeatIsSplitWhenRedisTurnsOutToBeSharded(t *testing.T) {
+func TestAnUpdateIsAppliedOnceWhenRedisTurnsOutToBeShardedBetweenItsAttempts(t *testing.T) {
 	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
-		sharded := &tap{Pool: server}
-		f := &faulty{Pool: sharded}
-		pool := f.tap()
-		l := build(t, pool, "test", Policy{Window(100, hour)})
-		res := admit(t, l.For("alice").Cost(10), l.For("bob").Cost(10))
-		sharded.around = crossSlot(nil).(*tap).around
-		f.loseCalls.Store(2)
-		require.ErrorIs(t, res.Settle(ctx, l.For("alice").Cost(5), l.For("bob").Cost(15)), ErrUnavailable)
+		for _, first := range []string{"is-lost", "loses-its-reply", "arrives-late"} {
+			for _, foundByAnotherCall := range []bool{false, true} {
+				var sharded atomic.Bool
+				asCluster := crossSlot(nil).(*tap).around
+				f := &faulty{Pool: server}
+				lagging := newLagging(f.tap())
+				pool := &tap{Pool: lagging, around: func(args []any, run func() (any, error)) (any, error) {
+					if sharded.Load() {
+						return asCluster(args, run)
+					}
+					return run()
+				}}
+				l := build(t, pool, fmt.Sprint(first, foundByAnotherCall), Policy{Window(100, hour)}, WithTimeout(second))
+				admit(t, l.For("alice").Cost(20))
+				res := admit(t, l.For("alice").Cost(10), l.For("bob").Cost(10))
+				switch first {
+				case "is-lost":
+					f.loseCalls.Store(2)
+				case "loses-its-reply":
+					f.loseReplies.Store(2)
+				default:
+					lagging.callDelay.Store(int64(10 * second))
+				}
+				require.ErrorIs(t, res.Settle(ctx, l.For("alice").Cost(5), l.For("bob").Cost(15)), ErrUnavailable)
+				sharded.Store(true)
+				if foundByAnotherCall {
+					_, _ = PeekAll(ctx, forEach(l, "alice", "bob")...)
+				}
+				require.NoError(t, Flush(ctx, pool))
+				time.Sleep(20 * second)
+				assert.Equal(t, []int{75, 85}, append(left(t, l, "alice"), left(t, l, "bob")...), first)
+			}
+		}
+	})
+}
+
+func TestACallThatWaitedWhileARepeatSplitItsUpdateReportsNoSuccess(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
+		var reply atomic.Pointer[string]
+		pool := &tap{Pool: server, around: func(args []any, run func() (any, error)) (any, error) {
+			text := reply.Load()
+			if text == nil {
+				return run()
+			}
+			time.Sleep(300 * ms)
+			if !touches(args, "alice") || !touches(args, "bob") {
+				return nil, redis.Error("NOREPLICAS Not enough good replicas to write.")
+			}
+			return nil, redis.Error(*text)
+		}}
+		l := build(t, pool, "test", plenty)
+		res := admit(t, forEach(l, "alice", "bob")...)
+		unwritable, sharded := "NOREPLICAS Not enough good replicas to write.", "CROSSSLOT Keys in request don't hash to the same slot"
+		reply.Store(&unwritable)
+		require.ErrorIs(t, res.Refund(ctx), ErrUnavailable)
+
+		// A caller has the turn. A repeat waits for it from 200 ms, and this call from 400 ms.
+		go func() { assert.ErrorIs(t, res.Refund(ctx), ErrUnavailable) }()
+		time.Sleep(400 * ms)
+		reply.Store(&sharded)
+		assert.ErrorIs(t, res.Refund(ctx), ErrUnavailable)
+		reply.Store(nil)
 		require.NoError(t, Flush(ctx, pool))
-		assert.Equal(t, []int{95, 85}, append(left(t, l, "alice"), left(t, l, "bob")...))
+		assert.Zero(t, used(t, l))
 	})
 }
 

@@ -134,3 +134,18 @@ func TestTheObserverHearsThatARollbackWasGivenUp(t *testing.T) {
 		assertGivenUp(t, observer.of("refund")[0], "for an hour")
 	})
 }
+
+func TestOneShardsLossEndsTheCallersLoopAndAnotherShardIsStillRepeated(t *testing.T) {
+	server := redistest.Start(t)
+	var down atomic.Bool
+	pool := Sharded(refusingWrites(server.Pool(), func(args []any) bool { return down.Load() && touches(args, "alice") }))
+	window, sliding := build(t, pool, "test", plenty), build(t, pool, "sliding", Policy{Sliding(9, hour)})
+	res := admit(t, window.For("alice"), sliding.For("bob"))
+	server.Do("ACL", "SETUSER", "default", "-lrem")
+	down.Store(true)
+	assertGivenUp(t, res.Refund(ctx), "halfway")
+	down.Store(false)
+	require.NoError(t, Flush(ctx, pool))
+	assert.Zero(t, used(t, window))
+	assertGivenUp(t, res.Refund(ctx), "halfway")
+}

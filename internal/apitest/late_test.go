@@ -90,15 +90,19 @@ func TestALateReplyKeepsTheChargeOnlyOfWorkThatWasDone(t *testing.T) {
 	})
 }
 
-func TestALateReplyOfAShardThatFellBackIsRefundedIfALaterShardRefuses(t *testing.T) {
+func TestALateReplyOfAShardThatFellBackIsRefundedIfALaterShardRefusesOrFails(t *testing.T) {
 	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
 		pool := newLagging(server)
 		l := build(t, Sharded(pool), "test", Policy{Window(1, hour)}, WithFallback(1), WithTimeout(second))
 		admit(t, l.For("spent"))
-		pool.replyDelay.Store(int64(1400 * ms))
-		require.False(t, askAll(t, l.For("alice"), l.For("spent")).Allowed)
-		time.Sleep(5 * second)
-		assert.Equal(t, []int{1}, left(t, build(t, server, "test", Policy{Window(1, hour)}), "alice"))
+		do(t, server.(*redis.Pool), "HSET", "rl:{test:broken}:w3600000", "a", "b")
+		for _, last := range []string{"spent", "broken"} {
+			pool.replyDelay.Store(int64(1400 * ms))
+			res, _ := AllowAll(ctx, l.For("before-"+last), l.For(last))
+			require.False(t, res.Allowed)
+			time.Sleep(5 * second)
+			assert.Equal(t, []int{1}, left(t, build(t, server, "test", Policy{Window(1, hour)}), "before-"+last), last)
+		}
 	})
 }
 
@@ -122,15 +126,17 @@ func TestHangingUpBuysNoSendAndNoGuess(t *testing.T) {
 	})
 }
 
-func TestHangingUpAtTheFirstShardOfAGuessIsNotRefundedEither(t *testing.T) {
+func TestHangingUpAtAnyShardOfAGuessIsNotRefundedEither(t *testing.T) {
 	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
 		pool := Sharded(distant(server, 40*ms))
 		ip := build(t, pool, "test", plenty)
-		leaving, cancel := context.WithCancel(ctx)
-		time.AfterFunc(30*ms, cancel)
-		require.ErrorIs(t, buildCodes(t, pool, CodesConfig{}).Verify(leaving, login, "123456", ip.For("alice")), context.Canceled)
-		time.Sleep(5 * second)
-		assert.Equal(t, 1, used(t, ip))
+		for i, after := range []time.Duration{30 * ms, 70 * ms} {
+			leaving, cancel := context.WithCancel(ctx)
+			time.AfterFunc(after, cancel)
+			require.ErrorIs(t, buildCodes(t, pool, CodesConfig{}).Verify(leaving, login, "123456", ip.For("alice")), context.Canceled)
+			time.Sleep(5 * second)
+			assert.Equal(t, i+1, used(t, ip))
+		}
 	})
 }
 

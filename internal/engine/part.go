@@ -48,8 +48,8 @@ func (p *part) init(d *delivery, changes []*change) {
 func (p *part) backend() *Backend { return p.delivery.limiter.Backend }
 
 var (
-	errTurnTimedOut = unavailable(fmt.Errorf("an earlier attempt is still on its way: %w", os.ErrDeadlineExceeded))
-	errInterrupted  = unavailable(errors.New("a rule panicked in another call, so the update will be repeated"))
+	errOnItsWay    = unavailable(fmt.Errorf("an earlier attempt is still on its way: %w", os.ErrDeadlineExceeded))
+	errInterrupted = unavailable(errors.New("a rule panicked in another call, so the update will be repeated"))
 
 	errTooOld  = errors.New("it has failed for an hour")
 	errTooMany = fmt.Errorf("%d others are pending", maxPending)
@@ -59,7 +59,7 @@ var (
 func (p *part) try(ctx context.Context, within *timeout) (sent bool, err error) {
 	earlierTries := p.tries.Load()
 	if !p.takeTurn(within) {
-		return false, errTurnTimedOut
+		return false, errOnItsWay
 	}
 	defer p.endTurn()
 	if p.ended || p.tries.Load() > earlierTries {
@@ -123,6 +123,10 @@ func (p *part) tryParts(ctx context.Context, within *timeout) (sent bool) {
 		return err
 	})
 	p.err = errors.Join(errs...)
+	// The error for a loss must not match ErrUnavailable. The pool still repeats the other parts.
+	if i := slices.IndexFunc(errs, func(err error) bool { return errors.Is(err, ErrNever) }); i >= 0 {
+		p.end(errs[i])
+	}
 	return slices.Contains(each, true)
 }
 
@@ -134,11 +138,12 @@ func (p *part) attempt(ctx context.Context, within *timeout, set *changeSet) {
 		p.giveUp(errors.Join(errTooOld, p.err))
 		return
 	}
-	if !allTogether(p.changes, (*change).fitsOneTransactionWith) {
+	// After an attempt, only the store can say that a split is safe, since that attempt may have run.
+	earlierErr := p.err
+	if earlierErr == nil && !allTogether(p.changes, (*change).fitsOneTransactionWith) {
 		p.split()
 		return
 	}
-	earlierErr := p.err
 	p.err = errInterrupted
 	set.tx.Marker, set.clock = &p.marker, p.clock
 	p.err = set.buildAndSend(ctx, within)

@@ -56,6 +56,7 @@ func (p *part) repeatInTurn() (again bool, loss error) {
 
 // queueParts hands the new parts of a split to the pool. It returns the error of any that found no room.
 func (p *part) queueParts() (loss error) {
+	p.err = errOnItsWay // for a caller that is waiting for its turn
 	for _, each := range p.parts {
 		each.turn <- struct{}{}
 		each.joinQueue()

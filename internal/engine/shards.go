@@ -64,10 +64,12 @@ func chargeInOrder(ctx context.Context, within timeout, steps []*step) error {
 }
 
 // chargeStep applies step i. If that fails, or a rule panics, it rolls back the earlier steps.
+// But a caller who hangs up during a code's step keeps all its charges, as on one server.
 func chargeStep(ctx context.Context, within timeout, steps []*step, i int) (err error) {
 	answered := false
 	defer func() {
-		if !answered {
+		hungUpOnCode := steps[i].tx.Code != nil && ctx.Err() != nil
+		if !answered && !hungUpOnCode {
 			rollBack(ctx, steps[:i]).await(ctx, within)
 		}
 	}()

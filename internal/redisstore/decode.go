@@ -16,9 +16,6 @@ const (
 	waits = -2
 )
 
-// halfApplied is the report of an update whose marker has a failure. That of any other is 0.
-const halfApplied = 1
-
 var errMalformed = errors.New("the script's reply is malformed")
 
 // receiptCells is the `cells` of each algorithm's Lua file.
@@ -135,9 +132,7 @@ func (c *call) decode(out *store.Outcome) error {
 	switch {
 	case out.Stale:
 	case tx.Op == store.Update:
-		if r.number(halfApplied) == halfApplied {
-			return store.ErrHalfApplied
-		}
+		return r.updateReport()
 	default:
 		order := store.Order{Micros: micros, ResetEnded: c.resetEnded, ResetBegun: resets.begun.Load()}
 		r.readings(tx, out, store.Receipt{At: out.Now, HostTime: c.Start.UnixMilli(), Order: order})
@@ -145,6 +140,19 @@ func (c *call) decode(out *store.Outcome) error {
 	}
 	if r.failed {
 		return errMalformed
+	}
+	return nil
+}
+
+// updateReport returns the error that an update's report stands for, or nil.
+func (r *reader) updateReport() error {
+	switch report := r.number(cancelled); {
+	case r.failed:
+		return errMalformed
+	case report == halfApplied:
+		return store.ErrHalfApplied
+	case report == cancelled:
+		return store.ErrCrossShard
 	}
 	return nil
 }

@@ -79,8 +79,9 @@ func sameRun(a, b job) bool {
 		return false
 	}
 	sameTimes := a.From == b.From && a.To == b.To && a.deadline == b.deadline
-	sameWork := a.Op == b.Op && a.Forecast == b.Forecast && a.hasMarker == b.hasMarker
-	if !sameTimes || !sameWork || len(a.Checks) != len(b.Checks) {
+	sameWork := a.Op == b.Op && a.Forecast == b.Forecast
+	sameMarker := a.hasMarker == b.hasMarker && a.markerValue == b.markerValue
+	if !sameTimes || !sameWork || !sameMarker || len(a.Checks) != len(b.Checks) {
 		return false
 	}
 	for i := range a.Checks {
@@ -172,7 +173,7 @@ func (in input) addUpdates(run []job) input {
 	if run[0].hasMarker {
 		markerTTL = store.Span(store.MarkerTTL)
 	}
-	in = in.add(int64(len(run[0].Checks)), markerTTL).addChecks(run[0])
+	in = in.add(int64(len(run[0].Checks)), markerTTL, int64(run[0].markerValue)).addChecks(run[0])
 	now := time.Now().UnixMilli()
 	for _, j := range run {
 		for i := range j.Checks {

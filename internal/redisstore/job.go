@@ -14,6 +14,7 @@ type job struct {
 	deadline    int64 // by Redis's clock; from then on the job is stale
 	reset       int64 // if it has a Reset, the number for its tombstones
 	hasMarker   bool
+	markerValue int8 // what it writes there, if it finds no marker
 	severalTags bool // its keys have several hash tags
 }
 

@@ -15,6 +15,20 @@ import (
 // once its update has succeeded, if no earlier attempt may have run. Nothing can ask for
 // it then, so it is deleted. Any other marker stays until it expires.
 
+// A marker's value is 0 if its update was applied, or one of these. An update's report is the value that it found or wrote.
+const (
+	halfApplied = 1 // update.lua writes it after a failure
+	cancelled   = 2
+)
+
+// cancellation returns the job for an update that must be split across shards, though an earlier
+// attempt may have run as a whole. It finds the marker of that attempt, or else stops it for good.
+func cancellation(m *store.Marker) job {
+	nothing := store.Check{Limit: &store.Limit{Key: m.Key}, Subject: m.Subject, Action: store.PayNever}
+	tx := &store.Tx{Op: store.Update, Checks: []store.Check{nothing}, Marker: m, From: -store.Forever, To: store.Forever}
+	return job{Tx: tx, deadline: store.Forever, hasMarker: true, markerValue: cancelled}
+}
+
 // needsMarker reports whether tx may be repeated, and a repeat could change something twice.
 // A slot has a name, so freeing it again changes nothing.
 func needsMarker(tx *store.Tx) bool {

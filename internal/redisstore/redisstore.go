@@ -84,6 +84,11 @@ func (s *Store) update(ctx context.Context, c *call, out *store.Outcome) error {
 	}
 
 	s.send(ctx, c)
+	if errors.Is(c.answer.Err, store.ErrCrossShard) && c.Job.hasMarker && tx.Marker.Keep {
+		c.Job = cancellation(tx.Marker)
+		c.Tag = tx.Marker.Key.Tag(tx.Marker.Subject)
+		s.send(ctx, c)
+	}
 	err := c.answer.Err
 	if err == nil {
 		err = c.decode(out)

@@ -1,7 +1,7 @@
 -- The operation that never refuses: it applies the action of each check.
 --
--- The jobs of a run have the same limits. In the input, the number of checks and the TTL
--- of the marker come before those. After them, each check of each job has a record: its
+-- The jobs of a run have the same limits. In the input, the number of checks and the marker's
+-- TTL and value come before those. After them, each check of each job has a record: its
 -- cost, its action, its receipt, and the three numbers that tombstone.lua reads.
 --
 -- A job's keys are those of its checks, then its marker if that TTL is above 0, and
@@ -15,7 +15,7 @@
 -- Writes: update, and the entries of written.
 
 local CHARGE, RESET, EXTEND, REFUND, RENEW = 3, 4, 5, 6, 7 -- as in store.Action
-local APPLIED, HALF_APPLIED = '0', '1'
+local HALF_APPLIED = '1' -- as in markers.go
 local RECORD_SIZE = 88
 
 local resetWithTombstone, wasResetSince
@@ -24,13 +24,16 @@ include 'tombstone'
 -- The run that was last prepared.
 local run -- where it begins in the input
 local markerTTL -- as text, or false
+local markerValue, markerText -- the same number
 local nextRecord -- where the records of its next job begin in the input
 
 local function prepareRun(first)
-  local total, ttl, firstCheck = decode('<dd', input, first)
+  local total, ttl, value, firstCheck = decode('<ddd', input, first)
   prepare(firstCheck, total)
   run = first
   markerTTL = ttl > 0 and int(ttl)
+  markerValue = value
+  markerText = markerTTL and int(value)
   nextRecord = afterChecks
   for i = 1, count do
     list[i].receipt = list[i].receipt or {}
@@ -104,11 +107,11 @@ function update(first, k)
     return fetched[marker] + 0
   end
   loadAll(k, record)
-  call('SET', KEYS[marker], APPLIED, 'PX', markerTTL)
+  call('SET', KEYS[marker], markerText, 'PX', markerTTL)
   local ok, failure = pcall(applyAll, marker)
   if not ok then
     call('SET', KEYS[marker], HALF_APPLIED, 'KEEPTTL')
     error(failure, 0)
   end
-  return 0
+  return markerValue
 end
