@@ -195,7 +195,9 @@ func lossy(lose *atomic.Bool) dialer {
 }
 
 func (c *lossyConn) Write(p []byte) (int, error) {
-	c.doomed = c.lose.Load() && strings.Contains(string(p), "EVAL")
+	if c.lose.Load() && strings.Contains(string(p), "EVAL") {
+		c.doomed = true // until the reply, since a command can take several writes
+	}
 	return c.Conn.Write(p)
 }
 
@@ -205,6 +207,7 @@ func (c *lossyConn) Read(p []byte) (int, error) {
 		_ = c.Close()
 		return 0, io.EOF
 	}
+	c.doomed = false
 	return n, err
 }
 

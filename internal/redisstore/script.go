@@ -17,15 +17,16 @@ var (
 )
 
 var (
-	includeLine = regexp.MustCompile(`(?m)^ *include '(\w+)'$`)
-	commentLine = regexp.MustCompile(`(?m)^ *--.*\n`)
+	includeLine = regexp.MustCompile(`(?m)^include '(\w+)'$`)
+	// Redis needs no comment and no indentation. No string in the Lua has two dashes.
+	unneeded = regexp.MustCompile(`(?m)^ *--.*\n| *--.*|^ +`)
 )
 
 // assemble returns a Lua file with each line "include 'name'" replaced by that
 // file, in a block of its own. A block that is not reached costs Redis nothing.
 func assemble(name string) string {
 	text, _ := files.ReadFile(name + ".lua") // embedded, so every test would show a wrong name
-	code := commentLine.ReplaceAllString(strings.ReplaceAll(string(text), "\r", ""), "")
+	code := unneeded.ReplaceAllString(strings.ReplaceAll(string(text), "\r", ""), "")
 	return includeLine.ReplaceAllStringFunc(code, func(line string) string {
 		return "do\n" + assemble(includeLine.FindStringSubmatch(line)[1]) + "end"
 	})
