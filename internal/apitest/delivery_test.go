@@ -485,6 +485,7 @@ func TestWhatIsDoneAfterACallKeepsItsOwnCopyOfTheSubject(t *testing.T) {
 		serve := func(handle func(subject string)) {
 			buffer := []byte("alice")
 			handle(unsafe.String(&buffer[0], len(buffer)))
+			require.Positive(t, pool.calls.Swap(0), "its calls have been sent") // which also tells the race detector
 			copy(buffer, "bobby")
 			require.NoError(t, Flush(ctx, pool))
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -108,6 +109,7 @@ func TestAServerThatAnswersOnlyPingIsSilent(t *testing.T) {
 	inBubble(t, func(t *testing.T, f *fake) {
 		f.set(network{perJob: time.Hour})
 		go f.call(2 * second)
+		synctest.Wait() // so that it is in flight before the others
 		reports := paced(100, 20*ms, func(int) report { return f.call(100 * ms) })
 		assert.Equal(t, 100, count(t, reports).opened)
 	})
