@@ -30,6 +30,7 @@ func inBubble(t *testing.T, test func(t *testing.T, f *fake, pool *redis.Pool)) 
 		f := &fake{server: unpooled(s.Pool())}
 		pool := f.pool()
 		test(t, f, pool)
+		endOutage(f) // otherwise the pool may still be repeating an update
 		time.Sleep(2 * minute)
 		assert.Equal(t, pool.IdleCount(), pool.ActiveCount(), "connections in use")
 		require.NoError(t, pool.Close())
