@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -255,7 +256,11 @@ func (s *billingSoak) audit(deskPool limiter.Pool) {
 				inDoubt++
 			}
 			for _, l := range s.desk {
-				require.Contains(t, allowed, usedOnceServed(t, l, a.tenant), "%+v", a)
+				isRight := func() bool { return slices.Contains(allowed, usedOnceServed(t, l, a.tenant)) }
+				if a.failed { // go-redis can hold a reply for longer than Flush waits, and it must be refunded all the same
+					eventually(t, fmt.Sprintf("%+v has paid one of %v", a, allowed), isRight)
+				}
+				require.True(t, isRight(), "%+v", a)
 			}
 			eventually(t, fmt.Sprintf("the slots of %+v are free", a), func() bool { return usedOnceServed(t, slots, a.tenant) <= unknownSlots })
 			billed += a.owed

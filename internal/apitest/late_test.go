@@ -42,22 +42,37 @@ type hiddenDeadline struct{ context.Context }
 
 func (hiddenDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
 
-func TestAReplyIsAwaitedForHalfASecondAfterTheTimeout(t *testing.T) {
+func TestAConnectionWaitsForHalfASecondAfterTheTimeout(t *testing.T) {
 	for _, deadline := range []time.Duration{50 * ms, minute} {
-		for delay, charged := range map[time.Duration]int{2500 * ms: 0, 3 * second: 1} {
-			inBubble(t, func(t *testing.T, f *fake, _ *redis.Pool) {
-				pool := newLagging(f.server)
-				l := build(t, pool, "test", plenty, WithTimeout(2*second))
-				hurried, cancel := context.WithTimeout(ctx, deadline)
-				defer cancel()
-				pool.replyDelay.Store(int64(delay))
-				_, err := l.Allow(hurried, "alice")
-				require.Error(t, err)
-				time.Sleep(5 * second)
-				assert.Equal(t, charged, used(t, l))
-			})
-		}
+		inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+			l := build(t, pool, "test", plenty, WithTimeout(2*second))
+			peek(t, l, "alice")
+			hurried, cancel := context.WithTimeout(ctx, deadline)
+			defer cancel()
+			f.ran.Store(0)
+			f.set(network{delay: 2500 * ms})
+			time.AfterFunc(ms, func() { f.set(network{}) })
+			_, err := l.Allow(hurried, "alice")
+			require.Error(t, err)
+			require.NoError(t, Flush(ctx, pool))
+			assert.EqualValues(t, 3, f.ran.Load(), "the admission, its refund, and the deletion of the marker")
+			assert.Zero(t, used(t, l))
+		})
 	}
+}
+
+// These connections keep no timeout of ours, and neither do those of go-redis.
+func TestAReplyThatComesEvenLaterIsRefundedThoughFlushDoesNotWaitForIt(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
+		pool := newLagging(server)
+		pool.replyDelay.Store(int64(10 * second))
+		_, err := build(t, pool, "test", plenty, WithTimeout(2*second)).Allow(ctx, "alice")
+		require.ErrorIs(t, err, ErrUnavailable)
+		assert.Equal(t, 600*ms, timed(func() { require.NoError(t, Flush(ctx, pool)) }))
+		require.Equal(t, 1, charged(t, server, plenty))
+		time.Sleep(10 * second)
+		assert.Zero(t, charged(t, server, plenty))
+	})
 }
 
 func TestALateReplyKeepsTheChargeOnlyOfWorkThatWasDone(t *testing.T) {

@@ -7,22 +7,20 @@ import (
 
 // A LateAnswer is the answer to a job whose call has failed after it was sent.
 type LateAnswer struct {
+	// Due is the end of the call's Grace. A client with timeouts of its own can answer later, as when
+	// go-redis holds the replies of a pipeline while it follows one command's redirection.
+	Due    time.Time
 	answer <-chan Answer // closed if the connection has failed
-	until  time.Time
 }
 
-// Wait returns the answer. It reports false if that is an error, or does not come within the call's Grace.
+// Wait returns the answer when its batch has ended. It reports false if that is an error, or was lost.
 func (l *LateAnswer) Wait() (Answer, bool) {
-	var answer Answer
-	select {
-	case answer = <-l.answer:
-	case <-time.After(time.Until(l.until)):
-	}
-	return answer, answer.Reply != nil && answer.Err == nil
+	answer, came := <-l.answer
+	return answer, came && answer.Err == nil
 }
 
 func (p *pending[J]) lateAnswer() *LateAnswer {
-	return &LateAnswer{p.late, p.timeoutEnds().Add(p.Grace + readGrace)}
+	return &LateAnswer{p.timeoutEnds().Add(p.Grace + readGrace), p.late}
 }
 
 // timeoutEnds is the deadline that the call would have without its context.

@@ -12,8 +12,8 @@ import (
 //
 // A decision with a code is never refunded so, or hanging up would buy guesses.
 func (s *step) refundLateReply(ctx context.Context, chosen func(store.Kind) bool) {
-	lateReadings := s.out.Late
-	if lateReadings == nil || s.query.op != store.Allow {
+	late := s.out.Late
+	if late == nil || s.query.op != store.Allow {
 		return
 	}
 	requests := slices.Clone(s.query.requests) // the caller uses its list again
@@ -21,8 +21,8 @@ func (s *step) refundLateReply(ctx context.Context, chosen func(store.Kind) bool
 		requests[i].ownSubject()
 	}
 	limiter := timeoutOf(requests).limiter
-	limiter.Backend.work.start(func() {
-		refunds := s.tx.Uncharge(&store.Outcome{Readings: lateReadings()})
+	limiter.Backend.work.startUntil(late.Due, func() {
+		refunds := s.tx.Uncharge(&store.Outcome{Readings: late.Readings()})
 		refunds = slices.DeleteFunc(refunds, func(c store.Check) bool { return !chosen(c.Kind) })
 		if len(refunds) > 0 {
 			startRefund(ctx, limiter, refundsOf(requests, refunds), func() {})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // An era is the time between two waits for unfinished work.
@@ -50,6 +51,19 @@ func (w *unfinishedWork) start(f func()) {
 	w.add(e)
 	go func() {
 		defer w.done(e)
+		f()
+	}()
+}
+
+// startUntil is start for work that may hang. It counts as unfinished only until due.
+func (w *unfinishedWork) startUntil(due time.Time, f func()) {
+	e := w.now()
+	w.add(e)
+	done := sync.OnceFunc(func() { w.done(e) })
+	timer := time.AfterFunc(time.Until(due), done)
+	go func() {
+		defer done()
+		defer timer.Stop()
 		f()
 	}()
 }

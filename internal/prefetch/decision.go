@@ -82,7 +82,7 @@ func (d *decision) sendRest(ctx context.Context, behind store.Store) error {
 	d.prepareRest()
 	if err := behind.Apply(ctx, &d.rest, &d.answer); err != nil {
 		if d.answer.Late != nil {
-			d.out.Late = d.lateReadings
+			d.out.Late = &store.LateReply{Readings: d.lateReadings, Due: d.answer.Late.Due}
 		}
 		return err
 	}
@@ -90,10 +90,10 @@ func (d *decision) sendRest(ctx context.Context, behind store.Store) error {
 	return nil
 }
 
-// lateReadings is the outcome's Late, after an error from sendRest. It leaves only the
+// lateReadings is for the outcome's Late, after an error from sendRest. It leaves only the
 // call's own charges in the readings. Its allotments have ended, so they are refunded as they arrive.
 func (d *decision) lateReadings() []store.Reading {
-	answers := d.answer.Late()
+	answers := d.answer.Late.Readings()
 	if len(answers) == 0 {
 		return nil
 	}

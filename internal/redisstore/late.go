@@ -73,14 +73,14 @@ func (j job) missedDeadline(out *store.Outcome) bool {
 	return out.Stale && out.Now >= j.deadline && out.Now >= j.From && out.Now < j.To
 }
 
-// lateReadings returns an Outcome's Late, which is nil if no answer can come.
-func (c *call) lateReadings() func() []store.Reading {
+// lateReply returns an Outcome's Late, which is nil if no answer can come.
+func (c *call) lateReply() *store.LateReply {
 	if c.Late == nil {
 		return nil
 	}
 	late := new(call) // c is about to be recycled
 	*late = *c
-	return func() []store.Reading {
+	return &store.LateReply{Due: c.Late.Due, Readings: func() []store.Reading {
 		var came bool
 		var out store.Outcome
 		late.answer, came = late.Late.Wait()
@@ -88,5 +88,5 @@ func (c *call) lateReadings() func() []store.Reading {
 			return nil
 		}
 		return out.Readings
-	}
+	}}
 }

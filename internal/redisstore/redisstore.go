@@ -62,7 +62,7 @@ func (s *Store) decide(ctx context.Context, c *call, out *store.Outcome) error {
 	for {
 		s.send(ctx, c)
 		if c.answer.Err != nil {
-			out.Late = c.lateReadings()
+			out.Late = c.lateReply()
 			return c.answer.Err
 		}
 		if err := c.decode(out); err != nil || !c.Job.missedDeadline(out) {

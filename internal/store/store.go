@@ -178,9 +178,16 @@ type Outcome struct {
 	Admitted bool      // no enforced check refuses
 	Readings []Reading // one for each check of a decision
 	Code     CodeState
-	// Late may be set after an error from Allow, if the answer can still come. It waits for
-	// that, and returns its readings, or nil. Call it at most once.
-	Late func() []Reading
+	// Late may be set after an error from Allow, if the answer can still come.
+	Late *LateReply
+}
+
+// A LateReply is the answer to a decision whose caller has had an error.
+type LateReply struct {
+	// Readings waits for the answer, and returns its readings, or nil. Call it at most once.
+	Readings func() []Reading
+	// Due is when the answer is no longer expected. It may still come after that.
+	Due time.Time
 }
 
 // A Reading is the state of a check's counter, after any charge.
