@@ -26,7 +26,7 @@ func build(t *testing.T, pool limiter.Pool, name string, policy ...limiter.Rule)
 }
 
 func all(reqs ...limiter.Request) func(http.Handler) http.Handler {
-	return httplimit.MiddlewareAll(func(*http.Request) ([]limiter.Request, error) { return reqs, nil }, costing(1000))
+	return httplimit.MiddlewareAll(func(*http.Request) ([]limiter.Request, error) { return reqs, nil })
 }
 
 // answer sends a request, and returns the status, then the limit, what remains, the reset in
@@ -127,4 +127,13 @@ func TestSlotsAreHeldUntilTheHandlerEnds(t *testing.T) {
 			assert.Equal(t, 429, other(), "%s gives back only the slots", name)
 		})
 	}
+}
+
+func TestWithCostIsAnErrorThatNamesTheRemedy(t *testing.T) {
+	l := build(t, memory.NewPool(), "api", limiter.Window(1, time.Minute))
+	requests := func(*http.Request) ([]limiter.Request, error) { return []limiter.Request{l.For("ada")}, nil }
+	w := serve(t.Context(), httplimit.MiddlewareAll(requests, costing(5))(noContent))
+	assert.Equal(t, 500, w.Code)
+	assert.Contains(t, w.Body.String(), ".Cost(n)")
+	assert.Equal(t, 204, serve(t.Context(), httplimit.MiddlewareAll(requests, httplimit.WithCost(nil))(noContent)).Code, "nothing was charged")
 }

@@ -47,9 +47,13 @@ func Middleware(l *limiter.Limiter, key KeyFunc, opts ...Option) func(http.Handl
 // that has no enforced limit. Put the client's own limit first, and it never
 // sees a global one. Retry-After is the wait for the whole decision.
 func MiddlewareAll(f func(*http.Request) ([]limiter.Request, error), opts ...Option) func(http.Handler) http.Handler {
-	return collect(opts).middleware(func(r *http.Request) ([]limiter.Request, error) {
+	o := collect(opts)
+	return o.middleware(func(r *http.Request) ([]limiter.Request, error) {
 		if f == nil {
 			return nil, errors.New("httplimit: the function given to MiddlewareAll is nil")
+		}
+		if o.cost != nil {
+			return nil, errCostForAll
 		}
 		reqs, err := f(r)
 		if err != nil {
@@ -59,14 +63,28 @@ func MiddlewareAll(f func(*http.Request) ([]limiter.Request, error), opts ...Opt
 	})
 }
 
-func invalid(err error) error { return fmt.Errorf("%w: %w", limiter.ErrInvalid, err) }
+// A setupError is a mistake in the program that shows only when a request comes. The
+// default answer has its text, so that must hold nothing of the request.
+type setupError string
+
+func (e setupError) Error() string { return string(e) }
+
+const errCostForAll = setupError("httplimit: MiddlewareAll cannot use WithCost. Give each request its cost with Cost, as in l.For(key).Cost(n)")
+
+// invalid blames the request for the error of a key function, unless the program is to blame.
+func invalid(err error) error {
+	if errors.As(err, new(setupError)) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", limiter.ErrInvalid, err)
+}
 
 func (o options) middleware(requests func(*http.Request) ([]limiter.Request, error)) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			var reqs []limiter.Request
 			var err error
-			if o.skip == nil || !o.skip(r) {
+			if !o.skips(r) {
 				reqs, err = requests(r)
 			}
 			var res limiter.Result
@@ -77,7 +95,7 @@ func (o options) middleware(requests func(*http.Request) ([]limiter.Request, err
 			case err != nil && o.fail != nil:
 				o.fail(w, r, err)
 			case err != nil:
-				writeStatus(w, errorStatus(r, err))
+				writeError(w, r, err)
 			case len(reqs) == 0:
 				next.ServeHTTP(w, r)
 			case res.Allowed:

@@ -251,3 +251,29 @@ func TestOuterMiddlewareSeesTheRouteAndTheForm(t *testing.T) {
 	require.NotNil(t, through(parse, upload).MultipartForm, "the server could not delete the temporary file")
 	assert.NoError(t, upload.MultipartForm.RemoveAll())
 }
+
+func TestNoCacheMayStoreTheMiddlewaresOwnAnswers(t *testing.T) {
+	server, l := start(t, limiter.Cooldown(time.Minute))
+	cacheable := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "public, max-age=60")
+		w.Header().Set("CDN-Cache-Control", "max-age=600")
+		httplimit.Middleware(l, httplimit.ByIP())(noContent).ServeHTTP(w, r)
+	})
+	caching := func() []any {
+		w := serve(t.Context(), cacheable)
+		return []any{w.Code, w.Header().Values("Cache-Control"), w.Header().Get("CDN-Cache-Control")}
+	}
+	assert.Equal(t, []any{204, []string{"public, max-age=60"}, "max-age=600"}, caching())
+	assert.Equal(t, []any{429, []string{"no-store"}, ""}, caching())
+	require.NoError(t, server.Close())
+	assert.Equal(t, []any{503, []string{"no-store"}, ""}, caching())
+}
+
+func TestAnyOfSeveralSkipsExempts(t *testing.T) {
+	skip := func(answer bool) httplimit.Option {
+		return httplimit.WithSkip(func(*http.Request) bool { return answer })
+	}
+	assert.Equal(t, 204, get(nil, nil, skip(true), skip(false)).Code)
+	assert.Equal(t, 204, get(nil, nil, skip(false), skip(true)).Code)
+	assert.Equal(t, 500, get(nil, nil, skip(true), httplimit.WithSkip(nil)).Code)
+}

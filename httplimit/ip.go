@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -17,12 +16,14 @@ import (
 // The client is the connection's peer, unless that is in trustedProxies. Then
 // X-Forwarded-For is read from the right, up to the first address that is not a
 // trusted proxy. An entry that is not an address ends the search at the proxy
-// that wrote it. No other header is read: for that, use [ByIPHeader].
+// that wrote it. At most 64 entries are read. For another header, use [ByIPHeader].
 //
 // A peer on a Unix socket has no IP address. It is a trusted proxy if
 // trustedProxies has any network, and otherwise its requests have no key.
 //
-// Behind a proxy that is not listed, all clients share the proxy's quota.
+// With no trustedProxies, a request that has the header and comes from a local or private
+// address is an error, since a proxy's clients would all share its quota. The middleware
+// answers 500, with the remedy. If such peers are your clients, pass the zero [netip.Prefix].
 func ByIP(trustedProxies ...netip.Prefix) KeyFunc {
 	return ByIPHeader("X-Forwarded-For", trustedProxies...)
 }
@@ -38,46 +39,73 @@ func ByIP(trustedProxies ...netip.Prefix) KeyFunc {
 // "for" ends the search, and empty elements are skipped. Any other header is read as
 // a list of addresses.
 func ByIPHeader(name string, trustedProxies ...netip.Prefix) KeyFunc {
+	if len(trustedProxies) == 0 {
+		return byPeer(name)
+	}
 	lastHop := hopReader(lastListed)
 	if strings.EqualFold(name, "Forwarded") {
 		lastHop = lastForwarded
 	}
-	proxies := slices.Clone(trustedProxies)
+	proxies := networks(slices.Clone(trustedProxies))
 	behindProxy := slices.ContainsFunc(proxies, netip.Prefix.IsValid)
-	trusted := func(addr netip.Addr) bool {
-		mapped := netip.AddrFrom16(addr.As16()) // for a prefix written as ::ffff:10.0.0.0/104
-		return slices.ContainsFunc(proxies, func(p netip.Prefix) bool {
-			containsMapped := p.Addr().Is4In6() && p.Contains(mapped)
-			return p.Contains(addr) || containsMapped
-		})
-	}
 	return func(r *http.Request) (string, error) {
 		client := parseHop(r.RemoteAddr)
 		unixProxy := behindProxy && !client.IsValid() && onUnixSocket(r)
-		isProxy := trusted(client) || unixProxy
-		hops := strings.Join(r.Header.Values(name), ",")
-		for isProxy {
-			previous, before := lastHop(strings.TrimRight(hops, ", \t"))
+		if !proxies.contain(client) && !unixProxy {
+			return keyOf(client)
+		}
+		header := hops{lines: r.Header.Values(name), last: lastHop}
+		for range maxHops {
+			previous := header.takeLast()
 			if !previous.IsValid() {
 				break
 			}
 			client = previous
-			isProxy = trusted(client)
-			hops = before
+			if !proxies.contain(client) {
+				break
+			}
 		}
-		if !client.IsValid() {
-			return "", errors.New("httplimit: the request's peer has no IP address, and no trusted proxy forwarded one")
-		}
-		return IPKey(client), nil
+		return keyOf(client)
 	}
 }
 
-// A hopReader returns the address in the last entry of a header, or the zero Addr, and the text before that entry.
-type hopReader func(header string) (addr netip.Addr, before string)
+// byPeer keys a request by its peer, unless the header shows that the peer is a proxy.
+func byPeer(header string) KeyFunc {
+	errProxy := setupError("httplimit: this request came through a proxy, which set " + header + ", so all its clients would share one quota. " +
+		`Give ByIP or ByIPHeader the proxy's network, such as netip.MustParsePrefix("10.0.0.0/8"), or netip.Prefix{} to ignore the header`)
+	return func(r *http.Request) (string, error) {
+		peer := parseHop(r.RemoteAddr)
+		isLocal := isInternal(peer) || (!peer.IsValid() && onUnixSocket(r))
+		if isLocal && len(r.Header.Values(header)) > 0 {
+			return "", errProxy
+		}
+		return keyOf(peer)
+	}
+}
 
-func lastListed(header string) (addr netip.Addr, before string) {
-	comma := strings.LastIndexByte(header, ',')
-	return parseHop(header[comma+1:]), header[:comma+1]
+// sharedSpace is RFC 6598's, which clouds use for their load balancers.
+var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
+
+// isInternal reports whether addr cannot be that of a client on the Internet.
+func isInternal(addr netip.Addr) bool {
+	return addr.IsLoopback() || addr.IsPrivate() || addr.IsLinkLocalUnicast() || sharedSpace.Contains(addr)
+}
+
+func keyOf(client netip.Addr) (string, error) {
+	if !client.IsValid() {
+		return "", errors.New("httplimit: the request's peer has no IP address, and no trusted proxy forwarded one")
+	}
+	return IPKey(client), nil
+}
+
+type networks []netip.Prefix
+
+func (all networks) contain(addr netip.Addr) bool {
+	mapped := netip.AddrFrom16(addr.As16()) // for a prefix written as ::ffff:10.0.0.0/104
+	return slices.ContainsFunc(all, func(p netip.Prefix) bool {
+		containsMapped := p.Addr().Is4In6() && p.Contains(mapped)
+		return p.Contains(addr) || containsMapped
+	})
 }
 
 // onUnixSocket reports whether the request came through a Unix socket. A peer
@@ -85,26 +113,6 @@ func lastListed(header string) (addr netip.Addr, before string) {
 func onUnixSocket(r *http.Request) bool {
 	_, unix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
 	return unix || r.RemoteAddr == "@" || r.RemoteAddr == ""
-}
-
-// parseHop reads an IP address, with or without brackets, a zone or a port. It
-// returns the zero Addr for anything else.
-func parseHop(hop string) netip.Addr {
-	hop = strings.TrimSpace(hop)
-	addr := parseHost(hop)
-	// Some proxies add the port to an IPv6 address without brackets, which
-	// netip.ParseAddrPort does not accept.
-	if colon := strings.LastIndexByte(hop, ':'); !addr.IsValid() && colon >= 0 {
-		if _, err := strconv.ParseUint(hop[colon+1:], 10, 16); err == nil {
-			return parseHost(hop[:colon])
-		}
-	}
-	return addr
-}
-
-func parseHost(host string) netip.Addr {
-	addr, _ := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(host, "["), "]"))
-	return addr.Unmap().WithZone("")
 }
 
 // In these IPv6 networks, one /64 holds many unrelated IPv4 clients.

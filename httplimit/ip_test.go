@@ -2,17 +2,22 @@ package httplimit_test
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/httplimit"
+	"github.com/limiter/limiter/internal/testbytes"
+	"github.com/limiter/limiter/memory"
 )
 
 func TestByIPFindsTheClient(t *testing.T) {
@@ -77,11 +82,10 @@ func TestByIPNeedsAnAddressFromAPeerThatItTrusts(t *testing.T) {
 		byIP            httplimit.KeyFunc
 		peer, forwarded string
 	}{
-		"no header":          {behindProxy, "@", ""},
-		"rubbish":            {behindProxy, "@", "203.0.113.7, unknown"},
-		"not a Unix socket":  {behindProxy, "example.com:80", "203.0.113.7"},
-		"no trusted network": {httplimit.ByIP(), "@", "203.0.113.7"},
-		"the zero network":   {httplimit.ByIP(netip.Prefix{}), "@", "203.0.113.7"},
+		"no header":         {behindProxy, "@", ""},
+		"rubbish":           {behindProxy, "@", "203.0.113.7, unknown"},
+		"not a Unix socket": {behindProxy, "example.com:80", "203.0.113.7"},
+		"the zero network":  {httplimit.ByIP(netip.Prefix{}), "@", "203.0.113.7"},
 	} {
 		_, err := c.byIP(&http.Request{RemoteAddr: c.peer, Header: http.Header{"X-Forwarded-For": {c.forwarded}}})
 		assert.ErrorContains(t, err, "no IP address", name)
@@ -114,10 +118,81 @@ func TestByIPServesAProxyOnAUnixSocket(t *testing.T) {
 	}
 }
 
-func TestByIPTrustsNobodyByDefault(t *testing.T) {
-	key, err := httplimit.ByIP()(&http.Request{RemoteAddr: "127.0.0.1:1", Header: http.Header{"X-Forwarded-For": {"203.0.113.7"}}})
-	require.NoError(t, err)
-	assert.Equal(t, "127.0.0.1", key)
+func from(peer, header string, values ...string) *http.Request {
+	return &http.Request{RemoteAddr: peer, Header: http.Header{http.CanonicalHeaderKey(header): values}}
+}
+
+func TestAProxyThatWasNotNamedIsAnError(t *testing.T) {
+	const forwardedFor = "X-Forwarded-For"
+	for _, peer := range []string{
+		"127.0.0.1:1", "[::1]:1", "10.1.2.3:1", "172.31.0.1:1", "192.168.0.1:1", "[fd00::1]:1", "[::ffff:10.0.0.1]:1",
+		"169.254.1.1:1", "[fe80::1%eth0]:1", "100.64.0.1:1", "100.127.255.255:1", "@",
+	} {
+		_, err := httplimit.ByIP()(from(peer, forwardedFor, "203.0.113.7"))
+		assert.ErrorContains(t, err, "Give ByIP", peer)
+		_, err = httplimit.ByIPHeader("x-real-ip")(from(peer, "X-Real-IP", "203.0.113.7"))
+		assert.ErrorContains(t, err, "x-real-ip", peer)
+	}
+	for want, c := range map[string]struct {
+		byIP httplimit.KeyFunc
+		r    *http.Request
+	}{
+		"100.128.0.1": {httplimit.ByIP(), from("100.128.0.1:1", forwardedFor, "203.0.113.7")},
+		"127.0.0.1":   {httplimit.ByIP(), from("127.0.0.1:1", forwardedFor)},
+		"127.0.0.2":   {httplimit.ByIP(netip.Prefix{}), from("127.0.0.2:1", forwardedFor, "203.0.113.7")},
+		"127.0.0.3":   {httplimit.ByIP(netip.MustParsePrefix("10.0.0.0/8")), from("127.0.0.3:1", forwardedFor, "203.0.113.7")},
+	} {
+		key, err := c.byIP(c.r)
+		assert.NoError(t, err)
+		assert.Equal(t, want, key)
+	}
+}
+
+func TestTheMiddlewareAnswersAnUnnamedProxyWithTheRemedy(t *testing.T) {
+	l := build(t, memory.NewPool(), "api", limiter.Window(1, time.Minute))
+	wrapping := func(r *http.Request) ([]limiter.Request, error) {
+		_, err := httplimit.ByIP()(r)
+		return nil, fmt.Errorf("a secret of the program: %w", err)
+	}
+	r := from("127.0.0.1:1", "X-Forwarded-For", "<script>")
+	for _, limit := range []func(http.Handler) http.Handler{httplimit.Middleware(l, httplimit.ByIP()), httplimit.MiddlewareAll(wrapping)} {
+		w := httptest.NewRecorder()
+		limit(noContent).ServeHTTP(w, r)
+		assert.Equal(t, 500, w.Code)
+		assert.Contains(t, w.Body.String(), "Give ByIP")
+		assert.NotRegexp(t, "secret|<script>", w.Body.String())
+	}
+
+	var got error
+	keep := httplimit.WithError(func(_ http.ResponseWriter, _ *http.Request, err error) { got = err })
+	httplimit.MiddlewareAll(wrapping, keep)(noContent).ServeHTTP(httptest.NewRecorder(), r)
+	assert.ErrorContains(t, got, "Give ByIP")
+	assert.NotErrorIs(t, got, limiter.ErrInvalid)
+}
+
+func TestAtMost64HopsAreRead(t *testing.T) {
+	for header, entry := range map[string]string{"X-Forwarded-For": "%s", "Forwarded": "for=%s"} {
+		byIP := httplimit.ByIPHeader(header, netip.MustParsePrefix("10.0.0.0/8"))
+		var entries []string
+		for hop := 200; hop > 0; hop-- {
+			entries = append(entries, fmt.Sprintf(entry, fmt.Sprint("10.0.0.", hop)))
+		}
+		for _, lines := range [][]string{entries, {strings.Join(entries, ", ")}} {
+			key, err := byIP(from("10.1.1.1:1", header, lines...))
+			require.NoError(t, err)
+			assert.Equal(t, "10.0.0.64", key)
+		}
+	}
+}
+
+func TestALargeHeaderIsNotCopied(t *testing.T) {
+	byIP := httplimit.ByIPHeader("Forwarded", netip.MustParsePrefix("10.0.0.0/8"))
+	for _, text := range []string{"for=10.0.0.2,", "for=10.0.0.2;", `\a`} {
+		line := `for="` + strings.Repeat(text, 1<<19/len(text)) + `"`
+		for _, r := range []*http.Request{from("10.0.0.1:1", "Forwarded", line, line), from("10.0.0.1:1", "Forwarded", strings.Trim(line[4:], `"`))} {
+			assert.Less(t, testbytes.Allocated(func() { _, _ = byIP(r) }), uint64(1<<16), text)
+		}
+	}
 }
 
 func TestByIPHeaderFindsTheClient(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 // A KeyFunc returns the subject that a request is charged to. An error or an
 // empty key means that the request has none. [Middleware] wraps such an error,
-// so that it also matches limiter.ErrInvalid.
+// so that it also matches limiter.ErrInvalid, unless it is [ByIP]'s about an unknown proxy.
 type KeyFunc func(*http.Request) (string, error)
 
 // ByHeader keys a request by the SHA-256, in hex, of the header's first value,

@@ -2,6 +2,7 @@ package httplimit
 
 import (
 	"net/http"
+	"slices"
 
 	"github.com/limiter/limiter"
 )
@@ -11,7 +12,7 @@ import (
 type Option func(*options)
 
 type options struct {
-	skip   func(*http.Request) bool
+	skip   []func(*http.Request) bool
 	cost   func(*http.Request) int
 	refuse func(http.ResponseWriter, *http.Request, limiter.Result)
 	fail   func(http.ResponseWriter, *http.Request, error)
@@ -28,14 +29,24 @@ func collect(opts []Option) options {
 }
 
 // WithSkip exempts the requests for which f returns true, such as health checks.
-// They reach the handler with no key, no decision and no headers.
+// They reach the handler with no key, no decision and no headers. With several, any one exempts.
 func WithSkip(f func(*http.Request) bool) Option {
-	return func(o *options) { o.skip = f }
+	return func(o *options) {
+		if f == nil {
+			o.skip = nil
+			return
+		}
+		o.skip = append(o.skip, f)
+	}
+}
+
+func (o options) skips(r *http.Request) bool {
+	return slices.ContainsFunc(o.skip, func(skip func(*http.Request) bool) bool { return skip(r) })
 }
 
 // WithCost charges f's answer for each request, in place of 1. An answer below
 // 1 is [limiter.ErrInvalid], and one above a limit is [limiter.ErrNever].
-// [MiddlewareAll] ignores it: use [limiter.Request.Cost] there.
+// It is only for [Middleware]. [MiddlewareAll] takes costs from [limiter.Request.Cost].
 func WithCost(f func(*http.Request) int) Option {
 	return func(o *options) { o.cost = f }
 }
@@ -47,13 +58,15 @@ func WithRefusal(f func(http.ResponseWriter, *http.Request, limiter.Result)) Opt
 }
 
 // WithError has f answer the requests that got no decision. By default they get
-// a status and its name, and nothing is logged:
+// a status and its name, which no cache may store, and nothing is logged:
 //
 //	400  no key, or [limiter.ErrInvalid]
 //	429  [limiter.ErrNever], with no Retry-After
 //	499  the client cancelled the request
 //	503  [limiter.ErrUnavailable]
 //	500  anything else, such as a rule's error or the request's own deadline
+//
+// After a mistake in the set-up, such as a proxy that [ByIP] was not given, the 500 has the remedy.
 func WithError(f func(http.ResponseWriter, *http.Request, error)) Option {
 	return func(o *options) { o.fail = f }
 }

@@ -55,7 +55,16 @@ func isTighter(s limiter.Status, h http.Header) bool {
 // answer. It keeps such requests out of the count of server errors.
 const statusClientClosed = 499
 
-// errorStatus returns the default answer to a request that got no decision.
+// writeError is the default answer to a request that got no decision.
+func writeError(w http.ResponseWriter, r *http.Request, err error) {
+	var mistake setupError
+	if errors.As(err, &mistake) {
+		write(w, http.StatusInternalServerError, mistake.Error())
+		return
+	}
+	writeStatus(w, errorStatus(r, err))
+}
+
 func errorStatus(r *http.Request, err error) int {
 	switch {
 	case errors.Is(err, context.Canceled) && errors.Is(r.Context().Err(), context.Canceled):
@@ -71,5 +80,14 @@ func errorStatus(r *http.Request, err error) int {
 }
 
 func writeStatus(w http.ResponseWriter, code int) {
-	http.Error(w, cmp.Or(http.StatusText(code), "Client Closed Request"), code)
+	write(w, code, cmp.Or(http.StatusText(code), "Client Closed Request"))
+}
+
+// write answers one client, so no cache may keep the answer, whatever an outer middleware has allowed.
+func write(w http.ResponseWriter, code int, text string) {
+	h := w.Header()
+	h.Set("Cache-Control", "no-store")
+	h.Del("CDN-Cache-Control") // a CDN would obey these two in its place
+	h.Del("Surrogate-Control")
+	http.Error(w, text, code)
 }

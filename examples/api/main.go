@@ -16,6 +16,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"time"
 
@@ -37,11 +38,17 @@ var (
 
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "the address to listen on")
+	var proxies []netip.Prefix
+	flag.Func("proxy", "the `network` of a trusted reverse proxy, such as 10.0.0.0/8; may be repeated", func(text string) error {
+		prefix, err := netip.ParsePrefix(text)
+		proxies = append(proxies, prefix)
+		return err
+	})
 	flag.Parse()
-	log.Fatal(run(*addr))
+	log.Fatal(run(*addr, proxies))
 }
 
-func run(addr string) error {
+func run(addr string, proxies []netip.Prefix) error {
 	pool, stop, err := embedded.Connect(os.Getenv("REDIS_URL"))
 	if err != nil {
 		return err
@@ -50,7 +57,7 @@ func run(addr string) error {
 	if err := doctor.Check(context.Background(), pool); err != nil {
 		log.Print(err) // and start anyway, since Redis may come up later
 	}
-	handler, err := newHandler(pool)
+	handler, err := newHandler(pool, proxies...)
 	if err != nil {
 		return err
 	}
@@ -68,7 +75,7 @@ func byPlan(_ context.Context, account string, _ time.Time) (limiter.Limit, erro
 	return limiter.Daily(quotaOf[plan], time.UTC).Named(plan), nil
 }
 
-func newHandler(pool limiter.Pool) (http.Handler, error) {
+func newHandler(pool limiter.Pool, proxies ...netip.Prefix) (http.Handler, error) {
 	// While Redis is down, each replica enforces its share of this limit in memory.
 	crawlers, err := limiter.New(pool, "crawlers", limiter.Policy{limiter.Sliding(5, time.Second)}, limiter.WithFallback(replicas))
 	if err != nil {
@@ -80,8 +87,7 @@ func newHandler(pool limiter.Pool) (http.Handler, error) {
 		return nil, err
 	}
 
-	// Behind a reverse proxy, pass its network to ByIP.
-	byAddress := httplimit.Middleware(crawlers, httplimit.ByIP())
+	byAddress := httplimit.Middleware(crawlers, httplimit.ByIP(proxies...))
 	// The subject is the account, so a new key brings no new quota.
 	byAccount := httplimit.Middleware(quotas, func(r *http.Request) (string, error) {
 		return accountOf[r.Header.Get("X-API-Key")], nil

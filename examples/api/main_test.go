@@ -3,6 +3,7 @@ package main
 import (
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/limiter/limiter/embedded"
+	"github.com/limiter/limiter/memory"
 )
 
 func TestCrawlersAndPlansAreHeldToTheirLimits(t *testing.T) {
@@ -47,4 +49,20 @@ func TestCrawlersAndPlansAreHeldToTheirLimits(t *testing.T) {
 	assert.InDelta(t, 5, statuses[200], 5*time.Since(began).Truncate(time.Second).Seconds())
 	assert.Equal(t, 30, statuses[200]+statuses[429])
 	assert.Equal(t, map[int]int{503: 30}, burst("192.0.2.1", "demo-paid"))
+}
+
+func TestAReverseProxyMustBeNamed(t *testing.T) {
+	answer := func(proxies ...netip.Prefix) *httptest.ResponseRecorder {
+		handler, err := newHandler(memory.NewPool(), proxies...)
+		require.NoError(t, err)
+		r, w := httptest.NewRequest("GET", "/", nil), httptest.NewRecorder()
+		r.RemoteAddr = "127.0.0.1:1234"
+		r.Header.Set("X-Forwarded-For", "203.0.113.7")
+		handler.ServeHTTP(w, r)
+		return w
+	}
+	unnamed := answer()
+	require.Equal(t, 500, unnamed.Code)
+	require.Contains(t, unnamed.Body.String(), "ByIP")
+	require.Equal(t, 200, answer(netip.MustParsePrefix("127.0.0.0/8")).Code)
 }

@@ -9,9 +9,11 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
 	"net/http"
+	"net/netip"
 	"os"
 	"strings"
 	"time"
@@ -33,14 +35,15 @@ type service struct {
 	codes                  *limiter.Codes
 	sendsByIP, guessesByIP *limiter.Limiter
 	deliver                sender
+	clientIP               httplimit.KeyFunc
 }
 
-func newRouter(pool limiter.Pool, secret []byte, deliver sender) (*gin.Engine, error) {
+func newRouter(pool limiter.Pool, secret []byte, deliver sender, proxies ...netip.Prefix) (*gin.Engine, error) {
 	shanghai, err := time.LoadLocation("Asia/Shanghai")
 	if err != nil {
 		return nil, err
 	}
-	s := service{deliver: deliver}
+	s := service{deliver: deliver, clientIP: httplimit.ByIP(proxies...)}
 	var errs [3]error
 	s.codes, errs[0] = limiter.NewCodes(pool, "login", limiter.CodesConfig{
 		Secrets: [][]byte{secret},
@@ -50,19 +53,16 @@ func newRouter(pool limiter.Pool, secret []byte, deliver sender) (*gin.Engine, e
 	s.guessesByIP, errs[2] = limiter.New(pool, "login-guesses", limiter.Policy{limiter.Sliding(30, time.Hour)})
 
 	router := gin.Default()
-	router.POST("/sms/send", identify, s.send)
-	router.POST("/sms/verify", identify, s.verify)
+	router.POST("/sms/send", s.identify, s.send)
+	router.POST("/sms/verify", s.identify, s.verify)
 	return router, errors.Join(errs[:]...)
 }
 
-// clientIP takes the networks of your reverse proxies, if you have any.
-var clientIP = httplimit.ByIP()
-
 // identify finds the client's IP address, and its session, so that a code works only in the browser that asked for it.
-func identify(c *gin.Context) {
-	ip, err := clientIP(c.Request)
-	if err != nil {
-		c.AbortWithStatus(http.StatusBadRequest)
+func (s service) identify(c *gin.Context) {
+	ip, err := s.clientIP(c.Request)
+	if err != nil { // it says how to name a reverse proxy
+		c.AbortWithStatusJSON(http.StatusInternalServerError, gin.H{"error": err.Error()})
 		return
 	}
 	session, _ := c.Cookie("session")
@@ -120,6 +120,13 @@ func answer(c *gin.Context, err error) {
 }
 
 func main() {
+	var proxies []netip.Prefix
+	flag.Func("proxy", "the `network` of a trusted reverse proxy, such as 10.0.0.0/8; may be repeated", func(text string) error {
+		prefix, err := netip.ParsePrefix(text)
+		proxies = append(proxies, prefix)
+		return err
+	})
+	flag.Parse()
 	pool, err := limiter.NewPool(os.Getenv("REDIS_URL")) // or the *redis.Pool that you have
 	if err != nil {
 		log.Fatal(err)
@@ -128,7 +135,7 @@ func main() {
 	router, err := newRouter(pool, secret, func(_ context.Context, to, digits string) error {
 		fmt.Println("SMS to", to+":", digits) // a real provider must not log the digits
 		return nil
-	})
+	}, proxies...)
 	if err != nil {
 		log.Fatal(err)
 	}

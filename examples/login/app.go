@@ -92,9 +92,15 @@ func (a *app) readReviewer() (reviewer, error) {
 // page named by retry, so that the person can try the same step again.
 func (a *app) serve(handle func(*visit) error, retry string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
+		ip, err := a.clientIP(r)
+		if err != nil { // trying again would not help, and the text says what does
+			slog.Error("name your reverse proxy with -proxy", "err", err)
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
 		tooLong := errors.As(r.ParseForm(), new(*http.MaxBytesError))
-		v := &visit{w: w, r: r, tooLong: tooLong, Countries: a.countries, Phone: r.PostFormValue("phone")}
-		err := a.identify(v)
+		v := &visit{w: w, r: r, ip: ip, tooLong: tooLong, Countries: a.countries, Phone: r.PostFormValue("phone")}
+		err = a.identify(v)
 		if err == nil {
 			err = handle(v)
 		}
@@ -105,11 +111,8 @@ func (a *app) serve(handle func(*visit) error, retry string) http.HandlerFunc {
 	}
 }
 
-// identify fills in the visit's IP address and session.
+// identify fills in the visit's session.
 func (a *app) identify(v *visit) (err error) {
-	if v.ip, err = a.clientIP(v.r); err != nil {
-		return err
-	}
 	if token := a.sessionCookie.get(v.r); token != "" {
 		v.session, err = a.sessions.load(v.r.Context(), token)
 		return err

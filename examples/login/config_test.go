@@ -2,6 +2,8 @@ package main
 
 import (
 	"net/http"
+	"net/http/httptest"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -110,4 +112,19 @@ func TestACapAboveWhatSlidingCountsWorks(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []string{"sliding", "window"}, []string{res.Rules[0].Rule, res.Rules[1].Rule})
 	assert.Equal(t, capFor(50_000), res.Rules[1].Limit)
+}
+
+func TestAReverseProxyMustBeNamed(t *testing.T) {
+	answer := func(proxies ...netip.Prefix) *httptest.ResponseRecorder {
+		handler := newSite(t, func(cfg *config) { cfg.proxies = proxies }).first
+		r, w := httptest.NewRequest("GET", "/", nil), httptest.NewRecorder()
+		r.RemoteAddr = "127.0.0.1:1234"
+		r.Header.Set("X-Forwarded-For", "203.0.113.7")
+		handler.ServeHTTP(w, r)
+		return w
+	}
+	unnamed := answer()
+	require.Equal(t, 500, unnamed.Code)
+	require.Contains(t, unnamed.Body.String(), "ByIP")
+	require.Equal(t, 200, answer(netip.MustParsePrefix("127.0.0.0/8")).Code)
 }

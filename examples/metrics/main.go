@@ -16,6 +16,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"slices"
 	"time"
@@ -82,7 +83,7 @@ func hasRefused(e limiter.Event) bool {
 	})
 }
 
-func newHandler(pool limiter.Pool) (http.Handler, error) {
+func newHandler(pool limiter.Pool, proxies ...netip.Prefix) (http.Handler, error) {
 	registry := prometheus.NewRegistry()
 	pages, err := limiter.New(pool, "pages", limiter.Policy{
 		limiter.Window(5, time.Minute),
@@ -93,18 +94,24 @@ func newHandler(pool limiter.Pool) (http.Handler, error) {
 	}
 	hello := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "hello") })
 	mux := http.NewServeMux()
-	mux.Handle("/", httplimit.Middleware(pages, httplimit.ByIP())(hello))
+	mux.Handle("/", httplimit.Middleware(pages, httplimit.ByIP(proxies...))(hello))
 	mux.Handle("/metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	return mux, nil
 }
 
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "the address to listen on")
+	var proxies []netip.Prefix
+	flag.Func("proxy", "the `network` of a trusted reverse proxy, such as 10.0.0.0/8; may be repeated", func(text string) error {
+		prefix, err := netip.ParsePrefix(text)
+		proxies = append(proxies, prefix)
+		return err
+	})
 	flag.Parse()
-	log.Fatal(run(*addr))
+	log.Fatal(run(*addr, proxies))
 }
 
-func run(addr string) error {
+func run(addr string, proxies []netip.Prefix) error {
 	pool, stop, err := embedded.Connect(os.Getenv("REDIS_URL"))
 	if err != nil {
 		return err
@@ -113,7 +120,7 @@ func run(addr string) error {
 	if err := doctor.Check(context.Background(), pool); err != nil {
 		log.Print(err) // and start anyway, since Redis may come up later
 	}
-	handler, err := newHandler(pool)
+	handler, err := newHandler(pool, proxies...)
 	if err != nil {
 		return err
 	}

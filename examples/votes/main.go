@@ -14,6 +14,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"time"
 	_ "time/tzdata" // so that the zone loads on a host with no zone files
@@ -30,11 +31,17 @@ var choices = []string{"tea", "coffee"}
 
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "the address to listen on")
+	var proxies []netip.Prefix
+	flag.Func("proxy", "the `network` of a trusted reverse proxy, such as 10.0.0.0/8; may be repeated", func(text string) error {
+		prefix, err := netip.ParsePrefix(text)
+		proxies = append(proxies, prefix)
+		return err
+	})
 	flag.Parse()
-	log.Fatal(run(*addr))
+	log.Fatal(run(*addr, proxies))
 }
 
-func run(addr string) error {
+func run(addr string, proxies []netip.Prefix) error {
 	pool, stop, err := embedded.Connect(os.Getenv("REDIS_URL"))
 	if err != nil {
 		return err
@@ -43,7 +50,7 @@ func run(addr string) error {
 	if err := doctor.Check(context.Background(), pool); err != nil {
 		log.Print(err) // and start anyway, since Redis may come up later
 	}
-	poll, err := newPoll(pool)
+	poll, err := newPoll(pool, proxies...)
 	if err != nil {
 		return err
 	}
@@ -55,7 +62,7 @@ func run(addr string) error {
 	return (&http.Server{Handler: poll, ReadTimeout: 10 * time.Second}).Serve(listener)
 }
 
-func newPoll(pool *redis.Pool) (http.Handler, error) {
+func newPoll(pool *redis.Pool, proxies ...netip.Prefix) (http.Handler, error) {
 	shanghai, err := time.LoadLocation("Asia/Shanghai")
 	if err != nil {
 		return nil, err
@@ -64,8 +71,7 @@ func newPoll(pool *redis.Pool) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Behind a reverse proxy, pass its network to ByIP.
-	limited := httplimit.Middleware(votes, httplimit.ByIP())
+	limited := httplimit.Middleware(votes, httplimit.ByIP(proxies...))
 
 	// Each choice has its own route, so a vote for an unknown choice uses no quota.
 	mux := http.NewServeMux()

@@ -3,6 +3,7 @@ package main
 import (
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -33,4 +34,23 @@ func TestAnAddressHasThreeVotesEachDay(t *testing.T) {
 	assert.Equal(t, "tea: 3\n", vote("192.0.2.2", "tea"))
 	server.Advance(time.Minute)
 	assert.Equal(t, "tea: 4\n", vote("192.0.2.1", "tea"))
+}
+
+func TestAReverseProxyMustBeNamed(t *testing.T) {
+	answer := func(proxies ...netip.Prefix) *httptest.ResponseRecorder {
+		server, err := embedded.StartAt(time.Now())
+		require.NoError(t, err)
+		defer server.Close()
+		handler, err := newPoll(server.Pool(), proxies...)
+		require.NoError(t, err)
+		r, w := httptest.NewRequest("POST", "/vote/tea", nil), httptest.NewRecorder()
+		r.RemoteAddr = "127.0.0.1:1234"
+		r.Header.Set("X-Forwarded-For", "203.0.113.7")
+		handler.ServeHTTP(w, r)
+		return w
+	}
+	unnamed := answer()
+	require.Equal(t, 500, unnamed.Code)
+	require.Contains(t, unnamed.Body.String(), "ByIP")
+	require.Equal(t, 200, answer(netip.MustParsePrefix("127.0.0.0/8")).Code)
 }
