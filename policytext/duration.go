@@ -26,6 +26,7 @@ func isMonth(span string) bool {
 
 var (
 	bareNumber = regexp.MustCompile(`^[\d.]+$`)
+	capitalM   = regexp.MustCompile(`^[\d.]*M$`)                // a month in some tools, and a minute in others
 	firstTerm  = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)(\pL+)`) // the "1h" of "1h30m"
 )
 
@@ -37,6 +38,9 @@ func (p *parser) span(want string) string {
 	unitFollows := units[following] != 0 || following == "month" || following == "months"
 	if bareNumber.MatchString(word) && unitFollows {
 		word += p.next(want)
+	}
+	if capitalM.MatchString(word) {
+		p.fail(`%q is ambiguous: write "minute" or "month", as in "20/minute", "cooldown 5 minutes" or "1000/month in UTC"`, word)
 	}
 	return strings.ToLower(word)
 }

@@ -5,7 +5,7 @@
 //
 //	3/minute, 3 per minute, 100/15m, 5/30 seconds  [limiter.Window]
 //	10/day in Asia/Shanghai                        [limiter.Daily]
-//	1000/month in UTC                              [limiter.Monthly]
+//	1000/month in UTC, 1000/month in UTC+8         [limiter.Monthly]
 //	5/hour sliding, 10/day sliding                 [limiter.Sliding]
 //	100/second burst 200                           [limiter.Bucket]
 //	cooldown 1m                                    [limiter.Cooldown]
@@ -16,12 +16,14 @@
 //
 // It may end with "as NAME" for [limiter.Limit.Named], "shadow" for
 // [limiter.Limit.Shadow], or both. Rules are joined by "and", a comma, a
-// semicolon or a new line, and empty rules are skipped. Letter case and extra
-// spaces do not matter, except in zones and names.
+// semicolon or a new line, and empty rules are skipped. A "#" starts a comment,
+// to the end of the line. Letter case and extra spaces do not matter, except in
+// zones and names.
 //
 // The units are ms, s, sec, m, min, h, hr, d and the full words, and any Go
 // duration works. "10/day" is an error, because it could mean a calendar day
-// ("10/day in UTC") or 24 hours from the first call ("10/24h").
+// ("10/day in UTC") or 24 hours from the first call ("10/24h"). So is "10/M",
+// which could mean a minute or a month.
 //
 // A host with no zone files needs the import of time/tzdata.
 package policytext
@@ -30,6 +32,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -72,9 +75,15 @@ func validate(policy limiter.Policy) error {
 	return err
 }
 
+// A comment ends at any of Unicode's line breaks, so that it cannot hide the next rule.
+var comment = regexp.MustCompile(`#[^\n\v\f\r\x{85}\x{2028}\x{2029}]*`)
+
+func unquote(text string) string { return typed.Unquote(strings.TrimSpace(text)) }
+
 // splitRules returns the rules that are not empty, with one space between words.
 func splitRules(text string) []string {
-	text = typed.Unquote(strings.TrimSpace(strings.Map(plainRune, text)))
+	text = unquote(strings.Map(plainRune, text))
+	text = unquote(comment.ReplaceAllString(text, "")) // a comment may also follow the quotes
 	var rules []string
 	for _, line := range strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(",;\r\n", r) }) {
 		var rule []string

@@ -29,6 +29,8 @@ func zone(name string) *time.Location {
 
 var perMinute, perHour = Window(3, time.Minute), Window(100, time.Hour)
 
+var eastBy8 = time.FixedZone("UTC+08:00", 8*3600)
+
 // accepted maps text to its policy.
 var accepted = map[string]Policy{
 	"3/minute":                           {perMinute},
@@ -64,18 +66,33 @@ var accepted = map[string]Policy{
 	"blocklist":                          {Blocklist()},
 	"unlimited":                          {Unlimited()},
 	"3/minute as Rock-and-Roll":          {perMinute.Named("Rock-and-Roll")},
-	"3/minute as shadow":                 {perMinute.Named("shadow")},
-	"3/minute AS v1.try SHADOW":          {perMinute.Named("v1.try").Shadow()},
-	"3/minute shadow as try":             {perMinute.Named("try").Shadow()},
-	"3/minute, 3/minute shadow":          {perMinute, perMinute.Shadow()},
-	"3/minute and 100/hour":              {perMinute, perHour},
-	"3/minute,100/hour":                  {perMinute, perHour},
-	"3/minute, AND 100/hour;":            {perMinute, perHour},
-	"\ufeff3/minute\r\n\r\n100/hour\r\n": {perMinute, perHour},
-	"3\u00a0per\u3000minute\u200b":       {perMinute},
-	"３／minute，100/hour；":                 {perMinute, perHour},
-	`"3/minute; 100/hour"`:               {perMinute, perHour},
-	"'3/minute'\r":                       {perMinute},
+	"3/minute as shadow shadow":          {perMinute.Named("shadow").Shadow()},
+	"3/1H30M":                            {Window(3, 90*time.Minute)},
+	"3/1M30S":                            {Window(3, 90*time.Second)},
+	"3/5MS":                              {Window(3, 5*time.Millisecond)},
+	"10/day in UTC+8":                    {Daily(10, eastBy8)},
+	"10/day in utc +08:00":               {Daily(10, eastBy8)},
+	"10/day in GMT＋0800":                 {Daily(10, eastBy8)},
+	"10/day in +08 as free":              {Daily(10, eastBy8).Named("free")},
+	"10/month in UTC-05:30":              {Monthly(10, time.FixedZone("UTC-05:30", -19_800))},
+	"10/month in UTC\u2212530":           {Monthly(10, time.FixedZone("UTC-05:30", -19_800))},
+	"10/day in UTC+14":                   {Daily(10, time.FixedZone("UTC+14:00", 14*3600))},
+	"10/day in UTC-0":                    {Daily(10, time.UTC)},
+	"3/minute # sign-in, and 1/second; it's strict": {perMinute},
+	"# sign-in\r\n3/minute#a\r100/hour ＃ b":         {perMinute, perHour},
+	`"3/minute # sign-in"`:                          {perMinute},
+	`"3/minute" # sign-in`:                          {perMinute},
+	"3/minute AS v1.try SHADOW":                     {perMinute.Named("v1.try").Shadow()},
+	"3/minute shadow as try":                        {perMinute.Named("try").Shadow()},
+	"3/minute, 3/minute shadow":                     {perMinute, perMinute.Shadow()},
+	"3/minute and 100/hour":                         {perMinute, perHour},
+	"3/minute,100/hour":                             {perMinute, perHour},
+	"3/minute, AND 100/hour;":                       {perMinute, perHour},
+	"\ufeff3/minute\r\n\r\n100/hour\r\n":            {perMinute, perHour},
+	"3\u00a0per\u3000minute\u200b":                  {perMinute},
+	"３／minute，100/hour；":                            {perMinute, perHour},
+	`"3/minute; 100/hour"`:                          {perMinute, perHour},
+	"'3/minute'\r":                                  {perMinute},
 }
 
 func TestEachWayToWriteARule(t *testing.T) {
@@ -112,7 +129,18 @@ var rejected = map[string]string{
 	"10/24h in UTC":                    `only "day" and "month"`,
 	"10/11d in UTC":                    `only "day" and "month"`,
 	"10/day in":                        "expected a time zone",
-	"10/day in UTC+8":                  "IANA",
+	"10/day in China":                  "IANA",
+	"10/day in UTC+14:01":              "more than 14 hours",
+	"10/day in UTC+5.5":                "not an offset",
+	"10/day in UTC+8:60":               "not an offset",
+	"10/day in UTC+":                   "not an offset",
+	"10/day in Asia/Shanghai +8":       "unknown time zone",
+	"1000/1M":                          `"minute" or "month"`,
+	"20/M":                             `"minute" or "month"`,
+	"20 per 1 M in UTC":                `"minute" or "month"`,
+	"cooldown 3M":                      `"minute" or "month"`,
+	"3/minute as shadow":               `"3/minute shadow"`,
+	"3/minute AS Shadow":               `"3/minute shadow"`,
 	"10/day in Asia":                   "unknown time zone",
 	"10/day in ../UTC":                 "unknown time zone",
 	"10/day in Local":                  "differ between hosts",
@@ -230,4 +258,16 @@ func TestAFlagNeedsNoDefault(t *testing.T) {
 	flags.TextVar(&policy, "limit", policytext.Policy{}, "")
 	require.NoError(t, flags.Parse([]string{"-limit=1/s", "-limit", "3/minute"}))
 	assert.Equal(t, Policy{perMinute}, policy.Policy)
+}
+
+func TestSpellingsOfOneOffsetAreOneZone(t *testing.T) {
+	for _, text := range []string{"5/day in UTC+8, 9/day in UTC+08:00", "5/day in UTC, 9/day in UTC+0"} {
+		_, err := policytext.Parse(text)
+		assert.ErrorContains(t, err, "one kind and span", text)
+	}
+}
+
+func TestACommentHidesNoLaterLine(t *testing.T) {
+	assert.False(t, parses("3/minute # a\u2028 100/hour"), "the second rule is not dropped in silence")
+	assert.False(t, parses("# 3/minute"))
 }

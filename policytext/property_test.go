@@ -31,7 +31,11 @@ func (w writer) duration() (time.Duration, string) {
 	i, n := w.IntN(5), w.IntN([]int{3, 420}[w.IntN(2)])
 	d := time.Duration(n) * []time.Duration{time.Millisecond, time.Second, time.Minute, time.Hour, day}[i]
 	unit := w.pick(strings.Fields([]string{"ms milliseconds", "s sec second", "m min minutes", "h hour", "d days"}[i])...)
-	return d, w.pick(d.String(), fmt.Sprint(n, unit), fmt.Sprint(n, w.word(unit)), fmt.Sprintf("%.3fs", d.Seconds()))
+	spaced := w.word(unit)
+	if unit == "m" { // a capital M is ambiguous
+		spaced = strings.ToLower(spaced)
+	}
+	return d, w.pick(d.String(), fmt.Sprint(n, unit), fmt.Sprint(n, spaced), fmt.Sprintf("%.3fs", d.Seconds()))
 }
 
 func (w writer) limit() (Limit, string) {
@@ -74,7 +78,7 @@ func (w writer) policy() (policy Policy, text string) {
 		if w.IntN(3) == 0 {
 			limit, rule = limit.Shadow(), rule+w.word("shadow")
 		}
-		policy, text = append(policy, limit), text+rule+w.pick(",", ";", "\n", "\r\n", w.word("and"), ", and ")
+		policy, text = append(policy, limit), text+rule+w.pick(",", ";", "\n", "\r\n", " # a, and b\n", w.word("and"), ", and ")
 	}
 	return policy, text
 }

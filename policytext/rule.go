@@ -13,20 +13,27 @@ import (
 // rateSlash matches the slash of "3/minute", and not that of a zone.
 var rateSlash = regexp.MustCompile(`^([^ /]+) ?/`)
 
+var asShadow = regexp.MustCompile(`(?i)as shadow$`)
+
 // parseRule reads one rule. It leaves the bounds on numbers to the constructors.
 func parseRule(rule string) (limiter.Limit, error) {
 	p := parser{words: strings.Fields(rateSlash.ReplaceAllString(rule, "$1 per "))}
 	limit := p.limit()
-	var named, shadow bool
+	var name string
+	var shadow bool
 	for p.more() {
 		switch {
-		case !named && p.accept("as"):
-			limit, named = limit.Named(p.name()), true
+		case name == "" && p.accept("as"):
+			name = p.name()
+			limit = limit.Named(name)
 		case !shadow && p.accept("shadow"):
 			limit, shadow = limit.Shadow(), true
 		default:
 			p.fail(`unexpected %q; rules are joined by "and", as in "10/hour and 1/minute"`, p.peek())
 		}
+	}
+	if strings.EqualFold(name, "shadow") && !shadow {
+		p.fail(`this would be an enforced rule that is named %q; for a dry run, write %q`, name, asShadow.ReplaceAllString(rule, "shadow"))
 	}
 	return limit, p.err
 }
@@ -101,17 +108,4 @@ func (p *parser) calendar(n int, span string) limiter.Limit {
 	}
 	p.fail(`only "day" and "month" take a zone, as in "10/day in UTC"`)
 	return limiter.Limit{}
-}
-
-func (p *parser) zone() *time.Location {
-	name := p.next(`a time zone, as in "10/day in UTC" or "10/day in Asia/Shanghai"`)
-	zone, err := time.LoadLocation(name)
-	switch {
-	case strings.EqualFold(name, "Local") || name == "localtime":
-		p.fail(`%q can differ between hosts; name the zone, such as "UTC" or "Asia/Shanghai"`, name)
-	case err != nil:
-		p.fail(`unknown time zone %q; use an IANA name with its letter case, such as "UTC" or "Asia/Shanghai" `+
-			"(a host with no zone files needs time/tzdata)", name)
-	}
-	return zone
 }
