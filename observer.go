@@ -32,6 +32,17 @@ type observer struct {
 	limiter, subject string
 }
 
+// inOrder returns a function that calls two observers. The first may be nil.
+func inOrder(first, second func(context.Context, Event)) func(context.Context, Event) {
+	if first == nil {
+		return second
+	}
+	return func(ctx context.Context, e Event) {
+		first(ctx, e)
+		second(ctx, e)
+	}
+}
+
 // A report is what an operation tells its observers.
 type report struct {
 	op        string

@@ -17,7 +17,7 @@ type Option func(*options) error
 type options struct {
 	prefix    string
 	timeout   time.Duration
-	normalize func(string) (string, error)
+	normalize []func(string) (string, error)
 	hash      func(name, subject string) string
 	failOpen  bool
 	replicas  int64 // of WithFallback
@@ -79,9 +79,10 @@ func WithTimeout(d time.Duration) Option {
 // WithNormalizer passes every subject through f, so that all spellings of it
 // share one quota. The subject must have 1 to 512 bytes before and after.
 // An error from f is returned wrapped, and matches [ErrInvalid].
+// Several normalizers are applied in the order given.
 func WithNormalizer(f func(string) (string, error)) Option {
 	return func(o *options) error {
-		o.normalize = f
+		o.normalize = append(o.normalize, f)
 		if f == nil {
 			return errors.New("WithNormalizer: the function is nil")
 		}
@@ -205,15 +206,16 @@ func WithPrefetch() Option {
 // WithObserver calls f once for each operation, on the caller's goroutine, just
 // before it returns. A later Refund or Settle that sends nothing is left out, and so are
 // the pool's own repeats. The function must be quick and safe for concurrent use.
+// Several observers are called in the order given.
 //
 // It is also called when [Result.Hold] fails, and with [ErrNever] when the pool gives an
 // update up. Those calls may come on another goroutine, where a panic in f ends the process.
 func WithObserver(f func(context.Context, Event)) Option {
 	return func(o *options) error {
-		o.observe = f
 		if f == nil {
 			return errors.New("WithObserver: the function is nil")
 		}
+		o.observe = inOrder(o.observe, f)
 		return nil
 	}
 }

@@ -1,6 +1,7 @@
 package limiter_test
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"testing"
@@ -66,4 +67,18 @@ func TestPrefixAndNormalizer(t *testing.T) {
 	assert.ErrorIs(t, err, errNoAt)
 	require.NoError(t, l.Reset(t.Context(), "ANN@example.com"))
 	assert.True(t, storetest.Allow(t, l, "ann@example.com").Allowed)
+}
+
+func TestSeveralObserversAndNormalizersAllRunInOrder(t *testing.T) {
+	var heard []string
+	observer := func(name string) Option {
+		return WithObserver(func(_ context.Context, e Event) { heard = append(heard, name+" "+e.Op+" "+e.Subject) })
+	}
+	adding := func(suffix string) Option {
+		return WithNormalizer(func(subject string) (string, error) { return subject + suffix, nil })
+	}
+	l, err := New(memory.NewPool(), "test", everyMinute, observer("logs"), adding("1"), observer("metrics"), adding("2"))
+	require.NoError(t, err)
+	require.NoError(t, storetest.Allow(t, l, "ada").Refund(t.Context()))
+	assert.Equal(t, []string{"logs allow ada12", "metrics allow ada12", "logs refund ada12", "metrics refund ada12"}, heard)
 }

@@ -156,15 +156,14 @@ func (o *options) clean(subject string) (string, error) {
 	if err := checkSubject(subject); err != nil {
 		return "", err
 	}
-	if o.normalize == nil {
-		return subject, nil
-	}
-	subject, err := o.normalize(subject)
-	if err != nil {
-		return "", fmt.Errorf("%w: %w", ErrInvalid, err)
-	}
-	if err := checkSubject(subject); err != nil {
-		return "", err
+	for _, normalize := range o.normalize {
+		var err error
+		if subject, err = normalize(subject); err != nil {
+			return "", fmt.Errorf("%w: %w", ErrInvalid, err)
+		}
+		if err := checkSubject(subject); err != nil {
+			return "", err
+		}
 	}
 	return subject, nil
 }

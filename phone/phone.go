@@ -145,15 +145,22 @@ func countryOf(number *phonenumbers.PhoneNumber) string {
 // isoCodes corrects the abbreviations that are often mistaken for ISO 3166 codes.
 var isoCodes = map[string]string{"UK": "GB", "EL": "GR"}
 
+// longestQuoted is the most bytes of a wrong region that an error quotes.
+const longestQuoted = 40
+
 func regionCode(text string) (string, error) {
-	code := strings.ToUpper(strings.TrimSpace(text))
+	text = strings.TrimSpace(text)
+	if len(text) > longestQuoted {
+		return "", fmt.Errorf(`it must be a two-letter code such as "CN", not text of %d bytes`, len(text))
+	}
+	code := strings.ToUpper(text)
 	if phonenumbers.GetCountryCodeForRegion(code) != 0 {
 		return code, nil
 	}
 	if iso, ok := isoCodes[code]; ok {
 		return "", fmt.Errorf("use %q, not %q", iso, code)
 	}
-	name := fmt.Sprintf("%.40q", text)
+	name := strconv.Quote(text)
 	if strings.ContainsFunc(text, unicode.IsDigit) { // it may be a phone number in the wrong argument
 		name = "text with digits"
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/limiter/limiter/internal/testbytes"
 	"github.com/limiter/limiter/phone"
 )
 
@@ -266,4 +267,15 @@ func FuzzNormalize(f *testing.F) {
 		require.NoError(t, err)
 		require.Equal(t, number, again)
 	})
+}
+
+func TestALargeRegionIsRefusedWithoutACopy(t *testing.T) {
+	large := strings.Repeat("cn", 4<<20)
+	allocated := testbytes.Allocated(func() {
+		_, err := phone.NewNormalizer(large)
+		assert.ErrorContains(t, err, "two-letter code")
+		_, err = phone.NewNormalizer("", large)
+		assert.ErrorContains(t, err, "two-letter code")
+	})
+	assert.Less(t, allocated, uint64(1<<20))
 }
