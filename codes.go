@@ -74,14 +74,15 @@ func newCodes(pool Pool, name string, cfg CodesConfig, opts []Option) (*Codes, e
 		keys:     otp.NewKeyring(cfg.Secrets, cfg.Length),
 		ttl:      store.Span(cfg.TTL),
 		attempts: int64(cfg.Attempts),
-		fixed:    func(string) string { return "" },
 		everyone: newLimitSet(base.engine, "", cfg),
 		trusted:  newLimitSet(base.engine, "device.", cfg),
 	}
-	if base.fixedCodes != nil {
-		if c.fixed, err = base.fixedCodes(&base.options, cfg.Length); err != nil {
+	for _, read := range base.fixedCodes {
+		list, err := read(&base.options, cfg.Length)
+		if err != nil {
 			return nil, fmt.Errorf("WithFixedCodes: %w", err)
 		}
+		c.fixed = append(c.fixed, list)
 	}
 	return c, nil
 }
@@ -118,6 +119,9 @@ func (c *Codes) Issue(ctx context.Context, t Target, also ...Request) (Code, err
 	}
 	call := c.begin("issue", t)
 	call.addSendRequests(ctx, also)
+	if call.err != nil {
+		return Code{}, call.end(ctx, call.err)
+	}
 	nonce := rand.Text()
 	digits := fixedDigits
 	if call.fixed == "" {
@@ -224,7 +228,9 @@ func (c *Codes) Peek(ctx context.Context, t Target, also ...Request) (CodeStatus
 	}
 	call := c.begin("peek", t)
 	call.addSendRequests(ctx, also)
-	_ = call.decide(ctx, store.PeekCode, call.code("")) // a refusal is no error here
+	if call.err == nil {
+		_ = call.decide(ctx, store.PeekCode, call.code("")) // a refusal is no error here
+	}
 	if call.err != nil {
 		return CodeStatus{}, call.end(ctx, call.err)
 	}
@@ -234,6 +240,32 @@ func (c *Codes) Peek(ctx context.Context, t Target, also ...Request) (CodeStatus
 		Trusted: call.limits == &c.trusted,
 	}
 	return status, call.end(ctx, nil)
+}
+
+// Usage is [Limiter.Usage] for a support desk. It shows what the recipient has used of
+// Sends and Guesses, without and with a device token. An entry with a RetryAfter is a
+// limit that refuses now. It takes one round trip, and writes nothing.
+//
+// For a Codes named "login", each entry's Limiter is "login.sends", "login.guesses",
+// "login.device.sends" or "login.device.guesses".
+func (c *Codes) Usage(ctx context.Context, to string) ([]Usage, error) {
+	if err := c.usable(); err != nil {
+		return nil, err
+	}
+	call := c.begin("usage", Target{To: to})
+	call.addRequests(ctx, nil, c.everyone.sends, c.everyone.guesses, c.trusted.sends, c.trusted.guesses)
+	suffixes := [...]string{".sends", ".guesses", ".device.sends", ".device.guesses"}
+	var counters []engine.Usage
+	if call.err == nil {
+		counters, call.err = engine.ReadUsage(ctx, call.requests)
+	}
+	var all []Usage
+	for i := range counters {
+		u := usageOf(&counters[i])
+		u.Limiter += suffixes[counters[i].Request]
+		all = append(all, u)
+	}
+	return all, call.end(ctx, call.err)
 }
 
 // Unlock clears the recipient's Sends and Guesses, with and without a device token,

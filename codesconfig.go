@@ -97,12 +97,23 @@ func forCodes(p Policy) (Policy, error) {
 	return p, nil
 }
 
-// fixedCodes returns a recipient's fixed code, or "" if it has none now.
-type fixedCodes func(to string) string
+// A fixedList returns a recipient's code from one WithFixedCodes, or "" if it has none now.
+type fixedList func(to string) string
+
+type fixedCodes []fixedList
+
+// of returns the recipient's code from the last list that has one, or "".
+func (lists fixedCodes) of(to string) (digits string) {
+	for _, list := range lists {
+		digits = cmp.Or(list(to), digits)
+	}
+	return digits
+}
 
 // WithFixedCodes gives some recipients, such as an app store's reviewer or an
 // end-to-end test, a code that never changes. It maps each recipient, which passes
-// through the normalizer, to its digits. It is only for [NewCodes].
+// through the normalizer, to its digits. It is only for [NewCodes], and may be given
+// several times, each with its own end.
 //
 // Until the given time, by this host's clock, [Codes.Issue] returns those digits
 // with Fixed set, and skips Sends and any extra requests. Deliver nothing. Verify
@@ -111,7 +122,8 @@ type fixedCodes func(to string) string
 func WithFixedCodes(codes map[string]string, until time.Time) Option {
 	codes = maps.Clone(codes)
 	return func(o *options) error {
-		o.fixedCodes = func(o *options, length int) (fixedCodes, error) { return readFixedCodes(o, codes, length, until) }
+		read := func(o *options, length int) (fixedList, error) { return readFixedCodes(o, codes, length, until) }
+		o.fixedCodes = append(o.fixedCodes, read)
 		if until.IsZero() {
 			return errors.New("WithFixedCodes: until is the zero time; fixed codes need an end date")
 		}
@@ -120,7 +132,7 @@ func WithFixedCodes(codes map[string]string, until time.Time) Option {
 }
 
 // readFixedCodes normalises the recipients and digits that WithFixedCodes was given.
-func readFixedCodes(o *options, codes map[string]string, length int, until time.Time) (fixedCodes, error) {
+func readFixedCodes(o *options, codes map[string]string, length int, until time.Time) (fixedList, error) {
 	byRecipient := make(map[string]string, len(codes))
 	for typed, digits := range codes {
 		to, err := o.clean(typed)

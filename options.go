@@ -24,8 +24,8 @@ type options struct {
 	cacheSize int
 	prefetch  bool
 	observe   func(context.Context, Event)
-	// fixedCodes checks the codes of WithFixedCodes. As a function, it keeps them from being printed.
-	fixedCodes func(o *options, length int) (fixedCodes, error)
+	// fixedCodes checks the codes of each WithFixedCodes. Functions keep them from being printed.
+	fixedCodes []func(o *options, length int) (fixedList, error)
 }
 
 func collect(opts []Option) (options, error) {

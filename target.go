@@ -4,17 +4,22 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	"github.com/limiter/limiter/internal/bounds"
 	"github.com/limiter/limiter/internal/engine"
 	"github.com/limiter/limiter/internal/otp"
 	"github.com/limiter/limiter/internal/store"
+	"github.com/limiter/limiter/internal/typed"
 )
 
 // A Target is what a code is for. Each target has its own code, but the limits
-// belong to the recipient, across purposes and sessions.
+// belong to the recipient, across purposes and sessions. Purpose and Session have
+// up to 4,096 bytes each.
 type Target struct {
-	// To is a phone number or e-mail address. It passes through the normalizer.
+	// To is a phone number or e-mail address. It passes through the normalizer. With none,
+	// spellings that differ in separators, or in an address's letter case, share their limits.
 	To string
 	// Purpose is optional, such as "login" or "reset". To end all of an account's
 	// codes at once, put a version of the account in it.
@@ -32,7 +37,8 @@ type targetCall struct {
 	*decisionCall
 	codes  *Codes
 	target otp.Target
-	stored string    // the recipient as it is in keys
+	folded string    // the spelling whose limits the recipient shares
+	stored string    // that spelling as it is in keys
 	limits *limitSet // the set that applies to this caller
 	fixed  string    // the recipient's fixed code, if it has one
 
@@ -55,14 +61,30 @@ func (c *Codes) begin(op string, t Target) *targetCall {
 	call := &targetCall{decisionCall: newDecisionCall(op), codes: c, limits: &c.everyone}
 	call.report.began = time.Now()
 	to, err := c.base.clean(t.To)
-	call.err = err
+	call.err = cmp.Or(err, checkLength("Purpose", t.Purpose), checkLength("Session", t.Session))
 	call.target = otp.Target{Scope: c.base.engine.Scope, To: to, Purpose: t.Purpose, Session: t.Session}
-	call.stored = c.base.stored(to)
-	call.fixed = c.fixed(to)
+	call.folded = c.fold(to)
+	call.stored = c.base.stored(call.folded)
+	call.fixed = c.fixed.of(to)
 	if c.token != nil && c.keys.Trusts(*c.token, c.base.engine.Name, to, call.report.began) {
 		call.limits = &c.trusted
 	}
 	return call
+}
+
+func checkLength(field, text string) error {
+	if len(text) > bounds.MaxTargetText {
+		return fmt.Errorf("%w: a %s must have at most %d bytes, not %d", ErrInvalid, field, bounds.MaxTargetText, len(text))
+	}
+	return nil
+}
+
+// fold returns the spelling that keys are made from. A normalizer has chosen that already.
+func (c *Codes) fold(to string) string {
+	if len(c.base.normalize) > 0 {
+		return to
+	}
+	return typed.Fold(to)
 }
 
 // addRequests validates and adds the extra requests, and then a request to each of the recipient's own limiters.
@@ -93,16 +115,21 @@ func (c *targetCall) code(digits string) *store.Code {
 	if c.target.Session == "" {
 		name = c.limits.namespace + name
 	}
-	key := store.NewKey(c.target.Scope, name+c.target.Name())
+	key := store.NewKey(c.target.Scope, name+c.targetName())
 	return &store.Code{Key: &key, Subject: c.stored, Tags: c.codes.keys.Tags(c.target, digits)}
 }
 
-// decide makes the decision, unless the call has failed. It returns the call's
-// error, or a *RefusedError.
-func (c *targetCall) decide(ctx context.Context, op store.Op, code *store.Code) error {
-	if c.err == nil {
-		c.err = engine.DecideWithCode(ctx, op, c.requests, code, &c.decision)
+// targetName tells the code's key from the recipient's others. Each spelling has its own code.
+func (c *targetCall) targetName() string {
+	if c.folded == c.target.To {
+		return c.target.Name()
 	}
+	return c.target.NameOfSpelling(c.codes.base.stored(c.target.To))
+}
+
+// decide makes the decision of a valid call. It returns the call's error, or a *RefusedError.
+func (c *targetCall) decide(ctx context.Context, op store.Op, code *store.Code) error {
+	c.err = engine.DecideWithCode(ctx, op, c.requests, code, &c.decision)
 	if c.err != nil {
 		return c.err
 	}

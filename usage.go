@@ -44,7 +44,7 @@ func (l *Limiter) Usage(ctx context.Context, subject string) ([]Usage, error) {
 	var counters []engine.Usage
 	err := c.validateDecision(ctx, []Request{l.For(subject)})
 	if err == nil {
-		counters, err = engine.ReadUsage(ctx, c.requests[0])
+		counters, err = engine.ReadUsage(ctx, c.requests)
 	}
 	c.report.send(ctx, &Result{}, err)
 	return describeUsage(counters), err
@@ -52,13 +52,15 @@ func (l *Limiter) Usage(ctx context.Context, subject string) ([]Usage, error) {
 
 func describeUsage(counters []engine.Usage) (all []Usage) {
 	for i := range counters {
-		c := &counters[i]
-		if !isListed(&c.Reading) {
-			continue
+		if c := &counters[i]; isListed(&c.Reading) {
+			all = append(all, usageOf(c))
 		}
-		u := Usage{Used: int(c.Total), ResetAfter: store.Duration(c.Reset)}
-		u.describe(&c.Reading)
-		all = append(all, u)
 	}
 	return all
+}
+
+func usageOf(c *engine.Usage) Usage {
+	u := Usage{Used: int(c.Total), ResetAfter: store.Duration(c.Reset)}
+	u.describe(&c.Reading)
+	return u
 }

@@ -18,6 +18,7 @@ import (
 
 	. "github.com/limiter/limiter"
 	"github.com/limiter/limiter/internal/redistest"
+	"github.com/limiter/limiter/internal/testbytes"
 	"github.com/limiter/limiter/memory"
 )
 
@@ -188,4 +189,77 @@ func TestTheRefundOfACodeIsObservedOnceByEachLimiter(t *testing.T) {
 	code := issue(t, buildCodes(t, pool, CodesConfig{}, observe), login, build(t, pool, "ip", plenty, observe).For("home"))
 	require.NoError(t, errors.Join(code.Refund(ctx), code.Refund(ctx)))
 	assert.Equal(t, []string{"ip issue home", "codes issue alice", "ip refund home", "codes refund alice"}, heard)
+}
+
+func TestOnlyTheKeysHaveTheFoldedSpelling(t *testing.T) {
+	const given = "Ada@Example.com"
+	var seen []string
+	sends := Policy{ruleOf(func(to string, _ time.Time) Limit {
+		seen = append(seen, to)
+		return Window(1, hour)
+	})}
+	s := startEmbedded(t, noon)
+	c := buildCodes(t, s.Pool(), CodesConfig{Sends: sends}, WithObserver(func(_ context.Context, e Event) { seen = append(seen, e.Subject) }))
+	seen = append(seen, issue(t, c, Target{To: given}).To)
+	assert.Equal(t, []string{given, given, given}, seen)
+	assert.ElementsMatch(t, []string{
+		"rl:{codes:ada@example.com}:send.w3600000", "rl:{codes:ada@example.com}:code.MIF8X5p3qLVYKwNwd894Ye0Q",
+	}, keys(t, s.Pool()))
+}
+
+// Without the secret, nobody can try phone numbers against the name of a code's key.
+func TestTheKeyOfASpellingsCodeDependsOnTheSecretOfHashedSubjects(t *testing.T) {
+	names := map[string]bool{}
+	for _, secret := range [][]byte{oldSecret, newSecret} {
+		s := startEmbedded(t, noon)
+		issue(t, buildCodes(t, s.Pool(), CodesConfig{Sends: Policy{Unlimited()}}, WithHashedSubjects(secret)), Target{To: "+86 135 1234 5678"})
+		_, name, _ := strings.Cut(keys(t, s.Pool())[0], "}:code.")
+		names[name] = true
+	}
+	assert.Len(t, names, 2)
+}
+
+func TestALargePurposeOrSessionIsRefusedWithoutACopy(t *testing.T) {
+	c := buildCodes(t, noRedis(t), CodesConfig{})
+	large := strings.Repeat("a", 8<<20)
+	for field, target := range map[string]Target{"Purpose": {To: "alice", Purpose: large}, "Session": {To: "alice", Session: large[:4097]}} {
+		allocated := testbytes.Allocated(func() {
+			_, issueErr := c.Issue(ctx, target)
+			_, peekErr := c.Peek(ctx, target)
+			for _, err := range []error{issueErr, peekErr, c.Verify(ctx, target, "123456"), c.Check(ctx, target, "123456")} {
+				assert.ErrorIs(t, err, ErrInvalid)
+				assert.ErrorContains(t, err, field)
+			}
+		})
+		assert.Less(t, allocated, uint64(1<<20))
+	}
+	issue(t, buildCodes(t, memory.NewPool(), CodesConfig{}), Target{To: "alice", Purpose: large[:4096], Session: large[:4096]})
+}
+
+func TestTheUsageOfCodesIsOneRoundTripThatWritesNothing(t *testing.T) {
+	s := startEmbedded(t, noon)
+	pool := &tap{Pool: s.Pool()}
+	var heard []Event
+	c := buildCodes(t, Sharded(pool), CodesConfig{}, WithObserver(func(_ context.Context, e Event) { heard = append(heard, e) }))
+	peekCode(t, c, login) // loads the script
+	pool.calls.Store(0)
+	usage, err := c.Usage(ctx, "alice")
+	require.NoError(t, err)
+	assert.Len(t, usage, 8)
+	assert.EqualValues(t, 1, pool.calls.Load())
+	assert.Empty(t, keys(t, s.Pool()))
+	assert.Equal(t, []string{"codes", "usage", "alice"}, []string{heard[1].Limiter, heard[1].Op, heard[1].Subject})
+
+	_, err = c.Usage(ctx, "")
+	assert.ErrorIs(t, err, ErrInvalid)
+	_, err = buildCodes(t, deadPool(), CodesConfig{}).Usage(ctx, "alice")
+	assert.ErrorIs(t, err, ErrUnavailable)
+}
+
+func TestSeveralListsOfFixedCodesAllHold(t *testing.T) {
+	tomorrow := time.Now().Add(day)
+	c := buildCodes(t, memory.NewPool(), CodesConfig{},
+		WithFixedCodes(map[string]string{"reviewer": "111111"}, tomorrow), WithFixedCodes(map[string]string{"tester": "222222"}, tomorrow))
+	assert.Equal(t, "111111", issue(t, c, Target{To: "reviewer"}).Digits())
+	assert.Equal(t, "222222", issue(t, c, Target{To: "tester"}).Digits())
 }

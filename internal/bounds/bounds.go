@@ -11,14 +11,16 @@ import (
 
 // The limits.
 const (
-	MaxSubject  = 512
-	MaxRules    = 16
-	MaxRequests = 16
-	MaxLogged   = 10_000 // units of Sliding, or slots of Concurrent
-	MaxWaits    = 16
-	MinSecret   = 32
-	MaxAmount   = 1_000_000_000_000
-	MaxRefill   = 100 * 365 * 24 * time.Hour
+	MaxSubject      = 512
+	MaxTargetText   = 4096 // bytes of a code's Purpose, and of its Session
+	MaxRules        = 16
+	MaxRequests     = 16
+	MaxLogged       = 10_000  // units of Sliding, or slots of Concurrent
+	MaxLoggedInCall = 100_000 // units that one call adds to all its Sliding logs
+	MaxWaits        = 16
+	MinSecret       = 32
+	MaxAmount       = 1_000_000_000_000
+	MaxRefill       = 100 * 365 * 24 * time.Hour
 
 	maxName     = 64
 	maxDuration = 400 * 24 * time.Hour

@@ -13,19 +13,20 @@ type Usage struct {
 	Reset int64 // the time until none is
 }
 
-// ReadUsage peeks at the request's limits in the store itself: not in the refusal
-// cache, an allotment or the share. A Between that is over is no error.
-func ReadUsage(ctx context.Context, r Request) ([]Usage, error) {
+// ReadUsage peeks at the limits of requests that have one hash tag. It asks the store itself:
+// not the refusal cache, an allotment or the share. A Between that is over is no error.
+func ReadUsage(ctx context.Context, requests []Request) ([]Usage, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	s := new(step)
-	s.init(&query{op: store.Peek, requests: []Request{r}}, firstIndexes(1))
-	s.store = r.Limiter.Backend.store.Behind
+	s.init(&query{op: store.Peek, requests: requests}, firstIndexes(len(requests)))
+	within := timeoutOf(requests)
+	s.store = within.limiter.Backend.store.Behind
 	if err := s.buildForUsage(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.apply(ctx, &timeout{limiter: r.Limiter}, s.buildForUsage); err != nil {
+	if err := s.apply(ctx, &within, s.buildForUsage); err != nil {
 		return nil, err
 	}
 

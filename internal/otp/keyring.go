@@ -22,6 +22,12 @@ type Target struct{ Scope, To, Purpose, Session string }
 // Name returns what tells the target's key from the recipient's other codes.
 func (t Target) Name() string { return text(sum(sha256.New(), t.Purpose, t.Session)[:18]) }
 
+// NameOfSpelling is Name for a recipient whose keys are those of another spelling. The
+// name is not secret, so give it the recipient as keys may show it.
+func (t Target) NameOfSpelling(spelling string) string {
+	return text(sum(sha256.New(), t.Purpose, t.Session, spelling)[:18])
+}
+
 // A Keyring derives codes. A store holds a random nonce and a keyed tag of the
 // digits. With a secret, the nonce gives the digits again for a resend. Without
 // one, neither says anything.

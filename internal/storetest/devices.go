@@ -47,6 +47,25 @@ var deviceTests = tests{
 		Issue(t, c, Login)
 	},
 
+	"Usage shows which set is spent": func(t *testing.T, s store) {
+		c := BuildCodes(t, s.pool, tight)
+		spend(t, c, "stranger")
+		s.advance(hour)
+		Issue(t, owner(t, c), Login)
+		usage, err := c.Usage(ctx, " alice")
+		require.NoError(t, err)
+		var lines []string
+		for _, u := range usage {
+			lines = append(lines, fmt.Sprint(u.Limiter, " ", u.Rule, ": ", u.Used, " of ", u.Limit, ", ", u.RetryAfter, u.ResetAfter))
+		}
+		assert.Equal(t, []string{
+			"codes.sends sends: 0 of 1, 0s 0s",
+			"codes.guesses guesses: 2 of 2, 23h0m0s 23h0m0s",
+			"codes.device.sends sends: 1 of 1, 1h0m0s 1h0m0s",
+			"codes.device.guesses guesses: 0 of 2, 0s 0s",
+		}, lines)
+	},
+
 	"Unlock clears both sets, with or without a token": func(t *testing.T, s store) {
 		c := BuildCodes(t, s.pool, tight)
 		for i, desk := range []*Codes{c, owner(t, c)} {

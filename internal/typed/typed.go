@@ -23,8 +23,12 @@ func Filler(r rune) bool {
 	if r == 'ー' || r == 'ｰ' { // what Japanese keyboards give for the hyphen key
 		return true
 	}
-	return unicode.In(r, unicode.White_Space, unicode.Dash, unicode.Cf,
-		unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)
+	return blank(r) || unicode.Is(unicode.Dash, r)
+}
+
+// blank reports whether r is white space or an invisible mark.
+func blank(r rune) bool {
+	return unicode.In(r, unicode.White_Space, unicode.Cf, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)
 }
 
 // Unquote removes quotes around the whole text. Docker's --env-file and
