@@ -28,7 +28,8 @@ type Policy []Rule
 //
 // The subject is normalised. The time is this host's at first. If Redis's clock
 // turns out to be outside a [Between], every rule is asked again with Redis's
-// time, so a rule may be asked up to five times in one call.
+// time, up to five times in one call. A rule whose Between seems to move with now is
+// also asked about a slightly later time.
 type Rule interface {
 	Limit(ctx context.Context, subject string, now time.Time) (Limit, error)
 }
@@ -55,6 +56,7 @@ type Limit struct {
 	rate   int64 // a bucket's refill in each span
 	span   int64 // milliseconds
 	start  int64 // Unix milliseconds
+	edges  edges
 	zone   *time.Location
 	waits  store.Waits
 	shadow bool
@@ -223,6 +225,9 @@ type changingRule struct {
 type answer struct {
 	given Limit
 	limit *engine.Limit
+
+	askedAt    time.Time
+	askedAgain bool // see edges.go
 }
 
 func (r *changingRule) Ask(ctx context.Context, subject string, clock *engine.Clock) (*engine.Limit, error) {
@@ -231,7 +236,8 @@ func (r *changingRule) Ask(ctx context.Context, subject string, clock *engine.Cl
 	if err != nil {
 		return nil, err
 	}
-	if latest := r.latest.Load(); latest != nil && latest.given == given && latest.holdsAt(now) {
+	latest := r.latest.Load()
+	if latest != nil && latest.given == given && latest.holdsAt(now) {
 		return latest.limit, nil
 	}
 	limit := given
@@ -241,15 +247,23 @@ func (r *changingRule) Ask(ctx context.Context, subject string, clock *engine.Cl
 	if err := limit.validate(); err != nil {
 		return nil, err
 	}
-	latest := &answer{given, limit.forEngine(r.keys, r.source)}
-	r.latest.Store(latest)
-	return latest.limit, nil
+	fresh := &answer{given: given, limit: limit.forEngine(r.keys, r.source), askedAt: now}
+	if given.kind == between {
+		if err := r.checkEdges(ctx, subject, fresh, latest); err != nil {
+			return nil, err
+		}
+	}
+	r.latest.Store(fresh)
+	return fresh.limit, nil
 }
 
-// holdsAt is false outside the day or month that the answer was made for.
+// holdsAt reports whether the answer can be used again, if the rule repeats it at t.
 func (a *answer) holdsAt(t time.Time) bool {
-	if !a.given.followsCalendar() {
-		return true
+	switch {
+	case a.given.followsCalendar():
+		return a.limit.Start <= t.UnixMilli() && t.UnixMilli() < a.limit.Start+a.limit.Span
+	case a.given.kind == between: // on a clock that stands still, a moving one is repeated too
+		return a.askedAgain || !t.Equal(a.askedAt)
 	}
-	return a.limit.Start <= t.UnixMilli() && t.UnixMilli() < a.limit.Start+a.limit.Span
+	return true
 }

@@ -89,11 +89,11 @@ var lastEdge = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)
 // call is refused until start, and a later one gets [ErrNever]. Both times must
 // lie in the years 1970 to 2199, and are widened to whole milliseconds.
 //
-// Start and end identify the counter, so they must not move with the time that a
-// rule is given: Between(n, now, now.Add(time.Hour)) is a new, empty counter at
-// every call, and limits nothing. Round to fixed times, as [time.Time.Truncate] does.
+// Start and end identify the counter. So a rule that moves them with the time that it
+// is given, as in Between(n, now, now.Add(time.Hour)), gets an error.
 func Between(n int, start, end time.Time) Limit {
 	l := Limit{kind: between, n: int64(n), start: start.UnixMilli()}.checked(bounds.CheckAmount("n", n, bounds.MaxAmount))
+	l.edges = edges{start.UnixNano(), end.UnixNano()}
 	l.span = end.Add(time.Millisecond-1).UnixMilli() - l.start
 	switch {
 	case start.Unix() < 0 || end.After(lastEdge):
