@@ -66,7 +66,7 @@ func decideInOneStep(ctx context.Context, q *query, within *timeout, d *Decision
 	everyRequest := firstIndexes(len(q.requests))
 	s := d.takeSpareStep()
 	s.init(q, everyRequest)
-	if err := s.build(ctx); err != nil {
+	if err := s.buildWithinBounds(ctx); err != nil {
 		return err
 	}
 	// The store starts the timeout, so that one in memory need not read the clock for it.

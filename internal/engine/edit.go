@@ -36,6 +36,9 @@ func restrict(ctx context.Context, r Request, e limitsEdit) error {
 	ctx = context.WithoutCancel(ctx)
 	within := timeout{limiter: r.Limiter}
 	changes := []*change{{Request: r, edit: e.onCurrentLimits}}
+	if err := checkLogsOfUpdate(ctx, changes); err != nil {
+		return err
+	}
 	err := update(ctx, &within, changes)
 	if isOutage(err) {
 		_ = update(ctx, &within, editsOnShares(changes)) // the caller gets the outage either way

@@ -17,6 +17,9 @@ var (
 // have the same costs. It reports false if it left the work to another call, or found none left.
 func (a *Admission) Settle(ctx context.Context, actual []Request, onLoss LossFunc) (sent bool, err error) {
 	changes, costs, err := a.differences(actual)
+	if isFirst := a.correction.Load() == nil; err == nil && isFirst {
+		err = checkLogsOfUpdate(ctx, changes)
+	}
 	if err != nil {
 		return false, err
 	}

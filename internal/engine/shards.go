@@ -21,6 +21,9 @@ func decideAcrossShards(ctx context.Context, q *query, within *timeout, d *Decis
 		}
 		steps = append(steps, s)
 	}
+	if err := checkLogsOf(steps...); err != nil {
+		return err
+	}
 
 	within.start()
 	applyAll := chargeInOrder

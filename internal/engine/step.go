@@ -56,6 +56,14 @@ func (s *step) build(ctx context.Context) error {
 	return nil
 }
 
+// buildWithinBounds is build, and then checks the step as if it were the whole decision.
+func (s *step) buildWithinBounds(ctx context.Context) error {
+	if err := s.build(ctx); err != nil {
+		return err
+	}
+	return checkLogsOf(s)
+}
+
 // operation returns what the transaction does, and the code if it is this step's.
 func (s *step) operation() (store.Op, *store.Code) {
 	hasLastRequest := s.group[len(s.group)-1] == len(s.query.requests)-1
@@ -158,7 +166,7 @@ func (s *step) fallBack(ctx context.Context, within *timeout, outage error) (*st
 // ErrNever. A cost that is too high stays an error in an outage, so that such a
 // call neither fails open nor falls back.
 func (s *step) applyOrNever(ctx context.Context, within *timeout) error {
-	err := s.apply(ctx, within, s.build)
+	err := s.apply(ctx, within, s.buildWithinBounds)
 	switch {
 	case errors.Is(err, store.ErrCrossShard):
 		return err
