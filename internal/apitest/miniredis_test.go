@@ -1,12 +1,9 @@
 package apitest
 
 import (
-	"bufio"
-	"io"
 	"testing"
 
 	"github.com/alicebob/miniredis/v2"
-	"github.com/alicebob/miniredis/v2/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -56,27 +53,6 @@ func TestARefundFindsItsWindowWhileTTLsStandStill(t *testing.T) {
 	mini.SetTime(noon.Add(200 * ms))
 	require.NoError(t, res.Refund(ctx))
 	assert.Equal(t, 4, peek(t, l, "alice").Remaining)
-}
-
-// With ClockTTL, miniredis can expire a key between two commands of a script.
-func TestACounterThatExpiresDuringTheScriptGetsATTL(t *testing.T) {
-	const key = "rl:{test:alice}:w60000"
-	mini, pool := startMiniredis(t)
-	l := build(t, pool, "test", Policy{Window(5, minute)})
-	allow(t, l, "alice")
-	mini.FastForward(minute - 5*ms)
-
-	mini.Server().SetPreHook(func(script *server.Peer, command string, _ ...string) bool {
-		if command == "INCRBY" {
-			expiry := server.NewPeer(bufio.NewWriter(io.Discard))
-			expiry.Ctx = script.Ctx // the script holds the lock
-			mini.Server().Dispatch(expiry, []string{"DEL", key})
-		}
-		return false
-	})
-	assert.True(t, allow(t, l, "alice").Allowed)
-	mini.CheckGet(t, key, "1")
-	assert.Positive(t, mini.TTL(key))
 }
 
 func TestARefundCreditsNoWindowThatFollowedAResetWhileOnlyTTLsMove(t *testing.T) {

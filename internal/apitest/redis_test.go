@@ -245,3 +245,22 @@ func TestAKeyOfSlotsEndsWithItsLastLiveSlot(t *testing.T) {
 		assert.Empty(t, keys(t, s.Pool()))
 	})
 }
+
+func TestAKeyThatExpiresDuringAScriptIsNotLeftWithoutATTL(t *testing.T) {
+	onBothLive(t, func(t *testing.T, server *redis.Pool) {
+		pool := redistest.ExpiringBeforeWrites(server)
+		short, general := build(t, pool, "short", Policy{Window(9, hour)}), build(t, pool, "general", Policy{Window(9, hour), Blocklist()})
+		for _, l := range []*Limiter{short, general} {
+			admit(t, l.For("charged").Cost(2))
+			admit(t, l.For("charged").Cost(3))
+			assert.Equal(t, []int{6}, left(t, l, "charged"))
+
+			res := admit(t, l.For("settled").Cost(5))
+			require.NoError(t, res.Settle(ctx, l.For("settled").Cost(3)))
+			assert.Equal(t, []int{9}, left(t, l, "settled"))
+		}
+		c := buildCodes(t, pool, CodesConfig{})
+		attemptsLeft(t, c.Verify(ctx, login, wrong(issue(t, c, login))))
+		everyKeyExpires(t, server)
+	})
+}

@@ -107,9 +107,12 @@ var (
 		{Rejected, notRun, regexp.MustCompile(`^DENIED`)},
 		{Other, notRun, regexp.MustCompile(`^NOPERM .* to run the 'eval(sha)?' command`)},
 		{Other, notRun, regexp.MustCompile(`(^|: -?)OOM command not allowed`)}, // Redis checks its memory only at a script's first write
-		// twemproxy gives the C library's text for the error. The last two are Envoy's.
+		// twemproxy gives the C library's text for the error, and "Invalid argument" for a shard's LOADING, BUSY or OOM.
 		{ShardDown, mayHaveRun, regexp.MustCompile(`^(ERR )?(Connection (refused|reset by peer)|(Connection|Operation) timed out|Broken pipe|` +
-			`No route to host|Host is down|Network is unreachable|unknown|no upstream host|upstream failure)$`)},
+			`No route to host|Host is down|Network is unreachable|Invalid argument|unknown)$`)},
+		{ShardDown, mayHaveRun, regexp.MustCompile(`^(ERR )?(no upstream host|upstream failure)$`)},                     // Envoy
+		{ShardDown, mayHaveRun, regexp.MustCompile(`^ERR handle (request|response), `)},                                 // Codis
+		{ShardDown, mayHaveRun, regexp.MustCompile(`^ERR (no server (connection )?avaliable|server connection close)`)}, // Predixy, in its own spelling
 	}
 )
 

@@ -50,7 +50,7 @@ end
 local function spend(key, code, attempts)
   code.attempts = code.attempts - attempts
   local value = encode(code)
-  call('SET', key, value, 'KEEPTTL')
+  call('SET', key, value, 'XX', 'KEEPTTL') -- XX, since on some servers a key can expire during a script
   written[key] = value
 end
 

@@ -46,7 +46,7 @@ local function add(check)
   end
   used = call('INCRBY', key, int(amount))
   written[key] = used
-  if miniredis and used == cost then -- the key expired in the middle of the script
+  if used == amount then -- the key expired in the middle of the script, as it can on Kvrocks and miniredis
     call('PEXPIRE', key, int(check.ttl))
   end
   return used
@@ -80,10 +80,14 @@ local function remove(check, receipt)
   if not isBetween and not sameWindow(check, receipt) then
     return
   end
-  if check.used <= check.cost then
-    put(check.key, false, 0)
+  local left = 0
+  if check.used > check.cost then
+    left = call('DECRBY', check.key, int(check.cost)) -- below 0 if the key has just expired
+  end
+  if left > 0 then
+    written[check.key] = left
   else
-    written[check.key] = call('DECRBY', check.key, int(check.cost))
+    put(check.key, false, 0)
   end
 end
 

@@ -8,11 +8,9 @@
 -- its cost and its TTL.
 --
 -- Reads: KEYS, call, checks, cost, decode, extra, fetched, input, keyCount,
--- miniredis, n, now, span, stop, width.
+-- n, now, span, stop, width.
 -- Writes: done, failure, size, and the entries of counts, reply and written.
 
--- On miniredis a key can expire in the middle of a script. counter.lua allows for that.
-local shortest = miniredis and 1000 or 1
 local base = size - 2 * done -- KEYS[k] is reported in the two cells that end at base + 2 * k
 
 for k = done + 1, stop do
@@ -56,7 +54,7 @@ for k = done + 1, stop do
   end
   if ttl == -2 then
     ttl = -span -- a negative TTL marks a key to create
-  elseif used < 1 or ttl < shortest then -- it is broken, or about to expire
+  elseif used < 1 or ttl < 1 then -- it is broken, or counts as expired
     break
   end
 
@@ -78,6 +76,9 @@ for k = done + 1, stop do
       if ttl > 0 then
         ok, result = pcall(call, 'INCRBY', key, amount)
         used = result
+        if used == cost then -- the key has just expired: see counter.lua
+          ok, result = pcall(call, 'PEXPIRE', key, string.format('%d', ttl))
+        end
       else
         ttl = -ttl
         ok, result = pcall(call, 'SET', key, amount, 'PX', string.format('%d', ttl))

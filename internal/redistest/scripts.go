@@ -56,6 +56,16 @@ func (c rewritingConn) Send(command string, args ...any) error {
 	return c.Conn.Send(command, c.rewriter.rewrite(command, args)...)
 }
 
+//go:embed expiring.lua
+var expiringLua string
+
+// ExpiringBeforeWrites returns a pool that borrows from another. In its scripts, a key expires just
+// before any write that would keep its TTL. Redis never lets that happen, but Kvrocks does.
+func ExpiringBeforeWrites(pool *redis.Pool) *redis.Pool {
+	r := &rewriter{change: func(source string) string { return expiringLua + source }}
+	return r.wrap(&redis.Pool{Dial: func() (redis.Conn, error) { return pool.Get(), nil }})
+}
+
 //go:embed bylength.lua
 var byLengthLua string
 
