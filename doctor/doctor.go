@@ -27,7 +27,7 @@ const name = "doctor"
 //   - a missing permission of the ACL in docs/operations.md, also one that only
 //     [limiter.Concurrent] needs;
 //   - a server that cannot run the script, or is out of memory;
-//   - a sharding proxy that is not marked [limiter.Sharded], or ignores {} hash tags;
+//   - a sharding proxy that passes for a server, and so needs [limiter.Sharded];
 //   - a maxmemory with any policy but noeviction. The error then matches
 //     [ErrEviction], but only if nothing else is wrong. This needs the permission
 //     +info; a server that does not tell its policy passes.

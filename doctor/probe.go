@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -48,15 +47,10 @@ var script = &batch.Script[probe]{
 	Source: probeLua,
 	// No script has this hash, so each probe is an EVALSHA and then an EVAL. With
 	// the true hash, a missing +eval would go unnoticed while the script is cached.
-	Hash: strings.Repeat("0", 40),
-	Key:  func(p probe) string { return p.keys[0] },
-	Encode: func(args []any, probes []probe) []any {
-		args = append(args, len(probes[0].keys))
-		for _, key := range probes[0].keys {
-			args = append(args, key)
-		}
-		return append(args, probes[0].mode, scratchTTL.Milliseconds())
-	},
+	Hash:           batch.NoSuchScript,
+	Key:            func(p probe) string { return p.keys[0] },
+	Encode:         encode,
+	EncodeForProxy: encode, // a probe's own first key is meant to choose its shard
 	Split: func(reply *batch.Reply, probes []probe, answers []batch.Answer) error {
 		if !probes[0].expects(len(reply.Cells)) {
 			return errBadReply
@@ -64,6 +58,14 @@ var script = &batch.Script[probe]{
 		answers[0].Reply = reply
 		return nil
 	},
+}
+
+func encode(args []any, probes []probe) []any {
+	args = append(args, len(probes[0].keys))
+	for _, key := range probes[0].keys {
+		args = append(args, key)
+	}
+	return append(args, probes[0].mode, scratchTTL.Milliseconds())
 }
 
 // A prober sends probes through a pool's driver, on a queue of its own.
@@ -80,6 +82,9 @@ func newProber(pool limiter.Pool, prefix string, timeout time.Duration) *prober 
 	separate.Sharded = true // with a Tag for each probe, no two share a script call
 	return &prober{driver: d, client: batch.New(separate, script), prefix: prefix, timeout: timeout}
 }
+
+// sharded reports whether limiters keep each script call to one subject. That is known after the first probe.
+func (p *prober) sharded() bool { return p.driver.Sharded || p.client.BehindProxy() }
 
 // key returns the key that a probe writes for the subject. It has the hash tag of the subject's counters.
 func (p *prober) key(subject string) string {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/limiter/limiter/internal/batch"
 	"github.com/limiter/limiter/internal/driver"
@@ -33,16 +32,16 @@ type findings struct {
 
 // survey probes every shard. Its error is explained.
 func (p *prober) survey(ctx context.Context) (found findings, err error) {
-	subjects := make([]string, fewSubjects)
-	if p.driver.Sharded {
-		subjects = make([]string, manySubjects)
-	}
+	subjects := make([]string, manySubjects)
 	for i := range subjects {
 		subjects[i] = rand.Text() // wholly random, since twemproxy's hash keeps similar keys together
 	}
 	// One probe goes first, so that a wrong password is tried only once.
 	if _, err := p.inspect(ctx, "server", subjects[:1]); err != nil {
 		return found, err
+	}
+	if !p.sharded() {
+		subjects = subjects[:fewSubjects]
 	}
 	if found.eviction, err = p.inspect(ctx, "server", subjects); err != nil {
 		return found, err
@@ -110,40 +109,22 @@ func (p *prober) findAll(subjects []string) probe {
 	return all
 }
 
-// checkProxy looks for a proxy that sends a script to the shard of its first
-// key. The script then does not find keys that inspect wrote to other shards.
+// checkProxy looks for a proxy that passes for a server, and sends a script to the shard of its
+// first key. The script then does not find keys that inspect wrote to other shards.
 func (p *prober) checkProxy(ctx context.Context, subjects []string) error {
-	var fixes []string
-	if !p.driver.Sharded {
-		found, err := p.send(ctx, 0, p.findAll(subjects))
-		switch {
-		case errors.Is(err, batch.ErrCrossSlot): // limiters see this error too, and adapt
-			return nil
-		case err != nil:
-			return p.explain(ctx, subjects[0], fmt.Errorf("a script with keys of several subjects failed, so a sharding proxy needs limiter.Sharded: %w", err))
-		case !p.misplaced(ctx, subjects, found):
-			return nil
-		}
-		fixes = append(fixes, "the pool leads to a sharding proxy: wrap it in limiter.Sharded")
-	}
-
-	replies, err := p.sendEach(ctx, subjects, func(subject string) probe {
-		return probe{"find", []string{p.key(subject) + subject, p.key(subject)}} // two keys with one hash tag
-	})
-	if err != nil {
-		return err
-	}
-	found := make([]string, len(subjects))
-	for i, reply := range replies {
-		found[i] = reply[1]
-	}
-	if p.misplaced(ctx, subjects, found) {
-		fixes = append(fixes, `the proxy puts one subject's keys on different shards: make it use the hash tag {}, which in twemproxy is hash_tag: "{}"`)
-	}
-	if fixes == nil {
+	if p.sharded() {
 		return nil
 	}
-	return errors.New("calls would be counted on the wrong shard, because " + strings.Join(fixes, "; and because "))
+	found, err := p.send(ctx, 0, p.findAll(subjects))
+	switch {
+	case errors.Is(err, batch.ErrCrossSlot): // limiters see this error too, and adapt
+		return nil
+	case err != nil:
+		return p.explain(ctx, subjects[0], fmt.Errorf("a script with keys of several subjects failed, so a sharding proxy needs limiter.Sharded: %w", err))
+	case p.misplaced(ctx, subjects, found):
+		return errors.New("calls would be counted on the wrong shard, because the pool leads to a sharding proxy: wrap it in limiter.Sharded")
+	}
+	return nil
 }
 
 // misplaced reports whether a key that was not found exists on its own shard.

@@ -131,7 +131,7 @@ func (c *tapConn) Do(command string, args ...any) (any, error) {
 		return c.flush()
 	}
 	run := func() (any, error) { return c.Conn.Do(command, args...) }
-	if !strings.HasPrefix(command, "EVAL") {
+	if !strings.HasPrefix(command, "EVAL") || isQuestion(args) {
 		return run()
 	}
 	c.tap.calls.Add(1)
@@ -140,6 +140,9 @@ func (c *tapConn) Do(command string, args ...any) (any, error) {
 	}
 	return run()
 }
+
+// isQuestion reports whether a script call is the one, with no keys, that tells a proxy from a server.
+func isQuestion(args []any) bool { return args[1] == 0 }
 
 type poolFunc func(context.Context) (redis.Conn, error)
 

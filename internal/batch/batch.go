@@ -45,6 +45,7 @@ func (b *batch[J]) encode(c *Client[J], calls []*pending[J]) {
 	}
 	clear(b.byTag)
 
+	encode := c.encoder()
 	for i := range b.groups {
 		g, command := &b.groups[i], &b.commands[i]
 		if g.withSource {
@@ -52,7 +53,7 @@ func (b *batch[J]) encode(c *Client[J], calls []*pending[J]) {
 		} else {
 			command.Args = append(command.Args, "EVALSHA", c.hash)
 		}
-		command.Args = c.script.Encode(command.Args, g.jobs)
+		command.Args = encode(command.Args, g.jobs)
 	}
 }
 
@@ -72,6 +73,7 @@ func (b *batch[J]) groupFor(tag uint64, how sending) *group[J] {
 // An outcome is what the replies to a batch say about the server.
 type outcome struct {
 	served    bool // a server that is serving answered
+	ran       bool // a script did
 	noScript  bool
 	discard   bool // the connection is no use any more
 	rejection error
@@ -87,6 +89,7 @@ func (b *batch[J]) decode(c *Client[J], received time.Time) (out outcome) {
 		g, command := &b.groups[i], &b.commands[i]
 		switch {
 		case command.Err == nil:
+			out.ran = true
 			replies[i].Received = received
 			g.split(c, command.Reply, &replies[i])
 		case out.sharesLoss(command.Err):
@@ -125,7 +128,7 @@ func (g *group[J]) split(c *Client[J], raw any, reply *Reply) {
 		g.fail(result{Answer: Answer{Err: err}})
 	}
 	for k := range g.answers {
-		if err := g.answers[k].Err; err != nil && errors.As(err, new(driver.ReplyError)) {
+		if err := g.answers[k].Err; err != nil && isReply(err) {
 			res := c.failure(err)
 			g.answers[k], g.faults[k] = res.Answer, res.fault
 		}

@@ -8,7 +8,8 @@
 // batch on it (send.go, batch.go), as many at once as the round trip asks for
 // (inflight.go). One timer keeps the deadlines and measures silence (watch.go), for
 // the circuit breaker (package breaker), which callers probe while it is open (outage.go).
-// An answer can still be had after its caller has left (late.go).
+// An answer can still be had after its caller has left (late.go). Before the first
+// batch, a worker finds out whether the server is a sharding proxy (proxy.go).
 package batch
 
 import (
@@ -30,6 +31,8 @@ type Script[J any] struct {
 	Key func(job J) string
 	// Encode appends the key count, the keys and the arguments for jobs.
 	Encode func(args []any, jobs []J) []any
+	// EncodeForProxy is Encode for jobs with one Tag. Its first key chooses their shard.
+	EncodeForProxy func(args []any, jobs []J) []any
 	// Split finds each job's answer in the reply. A job's Err is a
 	// [driver.ReplyError] if Redis raised it, and any other is passed on as it
 	// is. An error from Split fails all the jobs, and is no outage.
@@ -58,6 +61,8 @@ type Call[J any] struct {
 	// Tag is a hash of the job's hash tags. Tags take turns in a long queue. When
 	// sharded, jobs with equal Tag share a script call, so they must share a shard.
 	Tag uint64
+	// SeveralTags says that the job's keys have several hash tags. When sharded, it gets ErrCrossSlot.
+	SeveralTags bool
 	// Owner identifies the limiter. Owners take turns in a long queue.
 	Owner uint64
 	// Update says that the job is about work that is done or running. It goes before
@@ -78,7 +83,7 @@ var (
 	// ErrOutage matches exactly the errors on which a call may fail open.
 	ErrOutage = breaker.ErrOutage
 	// ErrCrossSlot says that the job did not run because the keys of its script
-	// call were on several shards. The client is sharded from then on.
+	// call were, or may be, on several shards. The client has become sharded.
 	ErrCrossSlot = errors.New("keys are on several shards")
 )
 
@@ -87,10 +92,12 @@ var (
 type Client[J any] struct {
 	driver       driver.Driver
 	script       *Script[J]
-	source, hash any // the script's, converted once
-	sharded      atomic.Bool
-	only         *node[J] // with no router
-	nodes        sync.Map // name to *node[J], with a router
+	source, hash any         // the script's, converted once
+	sharded      atomic.Bool // the driver or a cross-slot error has said so
+	proxy        atomic.Bool
+	migrates     atomic.Bool // a TRYAGAIN has shown that the shards are a Cluster's
+	only         *node[J]    // with no router
+	nodes        sync.Map    // name to *node[J], with a router
 
 	// The runtime refers to a sync.Pool for a while. As pointers, these do not
 	// keep the client alive.
@@ -101,6 +108,7 @@ type Client[J any] struct {
 func New[J any](d driver.Driver, s *Script[J]) *Client[J] {
 	c := &Client[J]{driver: d, script: s, source: s.Source, hash: s.Hash, spareCalls: new(sync.Pool), spareWorkers: new(sync.Pool)}
 	c.sharded.Store(d.Sharded)
+	c.proxy.Store(d.Proxy)
 	if d.Router == nil {
 		c.only = newNode(c, "")
 	}
@@ -108,7 +116,7 @@ func New[J any](d driver.Driver, s *Script[J]) *Client[J] {
 }
 
 // Sharded reports whether the keys of a job must share one hash tag.
-func (c *Client[J]) Sharded() bool { return c.sharded.Load() }
+func (c *Client[J]) Sharded() bool { return c.sharded.Load() || c.BehindProxy() }
 
 const (
 	// resendPause spaces out resends to a server that needs a moment.
@@ -191,6 +199,7 @@ func (c *Client[J]) reroute(n *node[J], r *route, res *result) error {
 		errors.As(res.Err, &reply)
 		r.node, r.asking = c.driver.Router.Redirect(r.node, reply)
 	case driver.Migrating: // the keys of another job may be the ones that have moved
+		c.migrates.Store(true)
 		r.asking = false
 		r.alone = true
 	case driver.PoolFull, driver.DialTimedOut:
@@ -199,7 +208,7 @@ func (c *Client[J]) reroute(n *node[J], r *route, res *result) error {
 		r.asking = false
 		r.unavailable++
 		if r.unavailable == maxUnavailableTries {
-			return n.reportOutage(res.Err)
+			return n.reportNotServing(res.Err)
 		}
 	case driver.ShardDown, driver.WritesRefused: // other calls still get answers, so the circuit breaker stays closed
 		return breaker.Outage(res.Err)
@@ -225,7 +234,7 @@ func (n *node[J]) awaitResend(ctx context.Context, call *Call[J], r *route, res 
 	case r.now.Before(call.Deadline):
 		return nil
 	case res.fault == driver.NotServing || res.fault == driver.Demoted:
-		return n.reportOutage(res.Err)
+		return n.reportNotServing(res.Err)
 	}
 	return res.Err
 }

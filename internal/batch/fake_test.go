@@ -178,6 +178,10 @@ func (c fakeConn) Close(discard bool) {
 }
 
 func (c fakeConn) Do(deadline time.Time, commands []driver.Command) {
+	if commands[0].Args[1] == NoSuchScript { // internal/apitest has the tests of that question
+		commands[0].Err = driver.ReplyError("NOSCRIPT")
+		return
+	}
 	if c.pool.Lazy {
 		_ = c.awaitPool(context.Background()) // it ignores deadlines
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/limiter/limiter/internal/breaker"
 	"github.com/limiter/limiter/internal/driver"
+	"github.com/limiter/limiter/internal/proxydetect"
 )
 
 // A node is the client's state for one server. Only its workers and probes touch
@@ -24,16 +25,22 @@ type node[J any] struct {
 	inFlight inFlight
 	watch    watch
 	breaker  breaker.Breaker
+	detector proxydetect.Detector
 	probing  int // how many probes are running
 	// needsSource says that the next batch must load the script. The calls that
 	// met NOSCRIPT cannot be relied on for that: under overload they are shed.
 	needsSource bool
 	// lastAnswer[i] is when a connection last answered while i others were in use. See idle.go.
-	lastAnswer [maxInFlight]time.Time
+	lastAnswer  [maxInFlight]time.Time
+	lastDiscard time.Time
 }
 
 func newNode[J any](c *Client[J], name string) *node[J] {
-	return &node[J]{client: c, server: server{c.driver.Node(name)}, inFlight: inFlight{limit: minInFlight}}
+	n := &node[J]{client: c, server: server{c.driver.Node(name)}, inFlight: inFlight{limit: minInFlight}}
+	if c.driver.Router != nil || c.driver.Proxy {
+		n.detector = proxydetect.Settled()
+	}
+	return n
 }
 
 // A sending says how a job is sent this time.

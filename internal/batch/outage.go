@@ -104,7 +104,7 @@ func (n *node[J]) probed(err error, began, now time.Time) {
 	n.probing--
 	n.breaker.ProbeEnded(began, now)
 	// An error reply, such as having no room for the probe, does not open a closed breaker.
-	replied := n.breaker.Closed() && errors.As(err, new(driver.ReplyError))
+	replied := n.breaker.Closed() && isReply(err)
 	heardNothingElse := !n.batchInFlight() && n.breaker.LastReply().Before(began)
 	switch {
 	case driver.IsRejection(err):

@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -63,6 +62,8 @@ func (n *node[J]) fillFrom(q *queue[J], room int, w *worker[J], now time.Time) (
 		p := q.pop()
 		switch {
 		case p.gone():
+		case p.SeveralTags && n.client.Sharded(): // it was queued before that was known
+			p.finish(result{Answer{Err: ErrCrossSlot}, driver.Other})
 		case n.inFlight.tooLate(p.Start, now, p.Deadline, q.load):
 			n.expire(p, now)
 			if q.load == backlogged {
@@ -89,9 +90,13 @@ func (n *node[J]) exchange(w *worker[J], conn connection, ioDeadline time.Time, 
 	conn.do(ioDeadline, b.commands)
 	now := time.Now()
 	outcome := b.decode(n.client, now)
+	outcome.discard = outcome.discard && n.mayDiscard(now)
 	conn.close(outcome.discard)
 
 	n.mu.Lock()
+	if outcome.ran {
+		n.detector.ScriptRan()
+	}
 	if outcome.served {
 		n.breaker.Served(now)
 		n.noteAnswer(now)
@@ -147,7 +152,7 @@ func (n *node[J]) answerLost(w *worker[J], err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	// An error reply, such as having no room for the probe, comes from a server that is there.
-	unreachable := notServing && !errors.As(reason, new(driver.ReplyError))
+	unreachable := notServing && !isReply(reason)
 	switch {
 	case res.fault == driver.Rejected:
 		n.breaker.Rejected(res.Err, w.since, now)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/limiter/limiter/internal/breaker"
 	"github.com/limiter/limiter/internal/driver"
 )
 
@@ -103,6 +104,15 @@ func (n *node[J]) tick() {
 	if n.active < active {
 		n.launch()
 	}
+	if !t.running && !n.breaker.Closed() {
+		n.outliveBreaker()
+	}
+}
+
+// outliveBreaker keeps the node, and so the owner of its client, alive while the circuit breaker
+// is open. A program that makes a limiter for each call would otherwise get a closed one.
+func (n *node[J]) outliveBreaker() {
+	time.AfterFunc(breaker.OpenTTL, func() { runtime.KeepAlive(n) })
 }
 
 // The methods below need n.mu.

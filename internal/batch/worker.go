@@ -33,9 +33,10 @@ const (
 
 // A worker is a goroutine that sends batches until the queue is empty.
 type worker[J any] struct {
-	ctx    context.Context // of its dials
-	cancel context.CancelFunc
-	batch  batch[J]
+	ctx     context.Context // of its dials
+	cancel  context.CancelFunc
+	batch   batch[J]
+	mustAsk bool // before its next batch: see proxy.go
 
 	// Guarded by the node's mutex.
 	phase          phase
@@ -53,7 +54,7 @@ func (w *worker[J]) awaited(now time.Time) bool { return w.phase == sent && now.
 
 // launch starts a worker if there is work and room for one. It needs n.mu.
 func (n *node[J]) launch() {
-	if n.ready > 0 || n.active >= n.inFlight.limit || n.queues.len() == 0 || n.stuck() {
+	if n.ready > 0 || n.active >= n.mostWorkers() || n.queues.len() == 0 || n.stuck() {
 		return
 	}
 	w, ok := n.client.spareWorkers.Get().(*worker[J])
@@ -65,6 +66,14 @@ func (n *node[J]) launch() {
 	n.active++
 	n.ready++
 	go n.work(w)
+}
+
+// mostWorkers is 1 until the server has said what it is, so that it is asked once. It needs n.mu.
+func (n *node[J]) mostWorkers() int {
+	if !n.detector.Known() {
+		return 1
+	}
+	return n.inFlight.limit
 }
 
 // stuck reports whether no goroutine may be added. It needs n.mu.
@@ -113,6 +122,9 @@ func (n *node[J]) work(w *worker[J]) {
 			time.Sleep(pause)
 			continue
 		}
+		if w.mustAsk && !n.ask(w, conn) {
+			continue
+		}
 		ioDeadline, ok := n.take(w)
 		if !ok {
 			conn.close(false)
@@ -140,6 +152,10 @@ func (n *node[J]) next(w *worker[J]) (check driver.Check, others int, ok bool) {
 	}
 	if n.queues.backlog() {
 		n.launch()
+	}
+	w.mustAsk = n.detector.Due(now)
+	if w.mustAsk {
+		n.detector.Asked(now)
 	}
 	others = max(n.active-n.ready-1, 0)
 	pingTimeout := min(n.watch.timeout/2, maxPingTimeout)

@@ -33,9 +33,9 @@ var (
 )
 
 const (
-	// Only callers start probes. So an open state expires after openTTL with no
-	// probe, and the first call after an idle period tries the server.
-	openTTL = 900 * time.Millisecond
+	// OpenTTL is how long an open state holds with no probe. Only callers start probes,
+	// so the first call after an idle period tries the server.
+	OpenTTL = 900 * time.Millisecond
 	// LongestConnect is how long a new connection may take.
 	LongestConnect = 5 * time.Second
 )
@@ -126,7 +126,7 @@ func (b *Breaker) TimedOut(now time.Time, timeout time.Duration) error {
 }
 
 // KeepOpen is the event that a caller still needs the open state.
-func (b *Breaker) KeepOpen(now time.Time) { b.expires = now.Add(openTTL) }
+func (b *Breaker) KeepOpen(now time.Time) { b.expires = now.Add(OpenTTL) }
 
 // Silent is the event that a reply has been awaited for d longer.
 func (b *Breaker) Silent(d time.Duration) { b.silence += max(d, 0) }
@@ -136,7 +136,7 @@ func (b *Breaker) Heard(now time.Time) { b.silence, b.lastReply = 0, now }
 
 // Resumed is the event that calls come again after an idle period. Silence that was counted long ago is dropped.
 func (b *Breaker) Resumed(now, idleSince time.Time) {
-	if now.Sub(idleSince) > openTTL && now.After(b.expires) {
+	if now.Sub(idleSince) > OpenTTL && now.After(b.expires) {
 		b.silence = 0
 	}
 }

@@ -20,6 +20,8 @@ type Driver struct {
 	Router Router
 	// Sharded says that all the keys of a script call must share a hash tag.
 	Sharded bool
+	// Proxy says that the server is a sharding proxy. Without it or a Router, package batch asks the server.
+	Proxy bool
 	// ClientError, if set, returns the client's own error for an error reply, so
 	// that importers can find it with errors.As.
 	ClientError func(ReplyError) error
@@ -96,7 +98,7 @@ type Stats struct {
 	Lazy bool
 }
 
-// A Conn is a borrowed connection. It gets at most one Do, and then Close.
+// A Conn is a borrowed connection. It gets Close at the end, and no Do after one that broke it.
 type Conn interface {
 	// Do sends the commands in one round trip, and sets Reply or Err in each.
 	Do(deadline time.Time, commands []Command)

@@ -7,8 +7,9 @@
 -- The reply is the time in microseconds, and then each job's answer: an error
 -- message, STALE, or its report.
 --
--- ARGV[2], if it is there, is the number of spent markers to delete. They are the last
--- keys. A call with no other keys reads no clock, so the time in its reply is 0.
+-- ARGV[2] and ARGV[3], if they are there, count the keys that belong to no job. The last
+-- ARGV[2] keys are spent markers to delete, and the first ARGV[3] only choose a proxy's shard.
+-- A call with no other keys reads no clock, so the time in its reply is 0.
 --
 -- On a Cluster each job is a script call of its own, so whatever runs here
 -- before the first job must be cheap: no function is made until it is needed.
@@ -18,11 +19,14 @@
 local KEYS, call, input = KEYS, redis.call, ARGV[1]
 local SHORT_WINDOWS, SHORT_BUCKET, STALE = -1, -2, -1
 
-local keyCount = #KEYS -- of the jobs
+local done, keyCount = 0, #KEYS -- the jobs that have not run have the keys after `done`, up to keyCount
 if ARGV[2] then
-  keyCount = keyCount - ARGV[2]
-  pcall(call, 'DEL', unpack(KEYS, keyCount + 1)) -- if this fails, they expire
-  if keyCount == 0 then
+  done = ARGV[3] + 0
+  if ARGV[2] ~= '0' then
+    keyCount = keyCount - ARGV[2]
+    pcall(call, 'DEL', unpack(KEYS, keyCount + 1)) -- if this fails, they expire
+  end
+  if done == keyCount then
     return {0}
   end
 end
@@ -47,7 +51,6 @@ local written = {}
 
 local reply = {micros, nil, nil, nil, nil, nil} -- with room for one job, so that it need not grow
 local size = 1 -- the cells of the reply that are filled
-local done = 0 -- the keys of the jobs that have run
 local position = 9 -- in the input, of the next run
 local counts = keyCount > 8 and {} -- counts repeat, so a large batch converts each text once
 local decide, muldiv, readDebt, addDebt -- made when first needed

@@ -17,8 +17,22 @@ func encode(args []any, jobs []job) []any {
 	if !slices.ContainsFunc(jobs, job.isDeletion) {
 		return append(appendKeys(args, jobs), inputOf(jobs))
 	}
-	var others, deletions []job
-	markers := 0
+	others, deletions, markers := separateDeletions(jobs)
+	return append(appendKeys(args, slices.Concat(others, deletions)), inputOf(others), markers, 0)
+}
+
+// encodeForProxy is encode, with the proxy key of the jobs' hash tag before their own keys.
+func encodeForProxy(args []any, jobs []job) []any {
+	others, deletions, markers := separateDeletions(jobs)
+	at := len(args) // of the key count
+	args = appendKeys(args, slices.Concat(others, deletions))
+	args[at] = args[at].(int) + 1
+	args = slices.Insert(args, at+1, any(proxyKey(jobs[0])))
+	return append(args, inputOf(others), markers, 1)
+}
+
+// separateDeletions also counts the markers that they delete.
+func separateDeletions(jobs []job) (others, deletions []job, markers int) {
 	for _, j := range jobs {
 		if j.isDeletion() {
 			deletions = append(deletions, j)
@@ -27,7 +41,7 @@ func encode(args []any, jobs []job) []any {
 			others = append(others, j)
 		}
 	}
-	return append(appendKeys(args, slices.Concat(others, deletions)), inputOf(others), markers)
+	return others, deletions, markers
 }
 
 // appendKeys appends the key count and the keys.

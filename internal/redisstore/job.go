@@ -15,7 +15,6 @@ type job struct {
 	reset       int64 // if it has a Reset, the number for its tombstones
 	hasMarker   bool
 	markerValue int8 // what it writes there, if it finds no marker
-	severalTags bool // its keys have several hash tags
 }
 
 // A call is a job, the terms on which it is sent, and its answer. It is on the heap,
@@ -53,7 +52,7 @@ func newCall(tx *store.Tx) *call {
 		if main.hasTag(check.Key.Scope, check.Subject) {
 			continue
 		}
-		c.Job.severalTags = true
+		c.SeveralTags = true
 		// A code's recipient alone identifies the caller, whatever else it pays.
 		if tx.Code == nil {
 			c.Tag += check.Key.Tag(check.Subject)

@@ -36,13 +36,13 @@ func needsMarker(tx *store.Tx) bool {
 }
 
 // addMarker makes the transaction's marker one of the job's keys. The first attempt names it.
-func (j *job) addMarker() {
-	m := j.Marker
+func (c *call) addMarker() {
+	m := c.Job.Marker
 	if m.Key.Name == "" {
 		m.Key = store.NewKey(m.Scope, "once."+strconv.FormatUint(rand.Uint64(), 36))
 	}
-	j.hasMarker = true
-	j.severalTags = j.severalTags || !j.mainKey().hasTag(m.Scope, m.Subject)
+	c.Job.hasMarker = true
+	c.SeveralTags = c.SeveralTags || !c.Job.mainKey().hasTag(m.Scope, m.Subject)
 }
 
 // deleteMarkers is the operation of a job whose checks have only a key, which it deletes.

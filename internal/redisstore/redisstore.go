@@ -25,7 +25,9 @@ type Store struct {
 // while it has work to do, so that the owner can still be found and asked to finish it.
 func New(d driver.Driver, owner any) *Store {
 	s := &Store{router: d.Router, owner: owner}
-	s.client = batch.New(d, &batch.Script[job]{Source: source, Hash: hash, Key: routingKey, Encode: encode, Split: s.split})
+	s.client = batch.New(d, &batch.Script[job]{
+		Source: source, Hash: hash, Key: routingKey, Encode: encode, EncodeForProxy: encodeForProxy, Split: s.split,
+	})
 	return s
 }
 
@@ -80,13 +82,13 @@ func (s *Store) update(ctx context.Context, c *call, out *store.Outcome) error {
 		defer resets.end(c.Job.reset)
 	}
 	if needsMarker(tx) {
-		c.Job.addMarker()
+		c.addMarker()
 	}
 
 	s.send(ctx, c)
 	if errors.Is(c.answer.Err, store.ErrCrossShard) && c.Job.hasMarker && tx.Marker.Keep {
 		c.Job = cancellation(tx.Marker)
-		c.Tag = tx.Marker.Key.Tag(tx.Marker.Subject)
+		c.Tag, c.SeveralTags = tx.Marker.Key.Tag(tx.Marker.Subject), false
 		s.send(ctx, c)
 	}
 	err := c.answer.Err
@@ -107,7 +109,7 @@ func (s *Store) update(ctx context.Context, c *call, out *store.Outcome) error {
 // call with the keys of another shard is sent again.
 func (s *Store) send(ctx context.Context, c *call) {
 	for resent := false; ; resent = true {
-		if c.Job.severalTags && s.Sharded() {
+		if c.SeveralTags && s.Sharded() {
 			c.answer = batch.Answer{Err: store.ErrCrossShard, NotRun: true}
 			return
 		}

@@ -21,7 +21,7 @@ type Pool interface {
 func DriverOf(pool Pool) driver.Driver {
 	if p, ok := pool.(sharded); ok {
 		d := DriverOf(p.Pool)
-		d.Sharded = true
+		d.Sharded, d.Proxy = true, true
 		return d
 	}
 	if d := driver.Carried(pool); d != nil {
