@@ -26,7 +26,8 @@ type serverClient interface {
 // because go-redis takes a connection inside each command.
 type node struct {
 	sender
-	server atomic.Value // a Cluster or Ring may replace it
+	server   atomic.Value // a Cluster or Ring may replace it
+	rotation rotation
 }
 
 func newNode(client redis.UniversalClient, s serverClient) *node {
@@ -41,6 +42,9 @@ func (n *node) current() serverClient { return n.server.Load().(serverClient) }
 // wait for one, and then send calls whose callers have left.
 func (n *node) Conn(ctx context.Context, check driver.Check) (driver.Conn, error) {
 	stats, idle := n.pool()
+	if n.current().Options().PoolFIFO && n.rotation.borrow(idle) {
+		check.Ping = true // if that connection is alive, so is the next, which has been idle for less
+	}
 	if idle > 0 && !check.Ping {
 		return n, nil
 	}
