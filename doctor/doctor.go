@@ -24,6 +24,8 @@ const name = "doctor"
 // names the problem and the fix, and wraps the cause. It finds:
 //
 //   - a wrong address, TLS setting, certificate or password;
+//   - a pool of the wrong kind for a server, a Cluster or Sentinels, a wrong name of the
+//     master, and an announced address that cannot be reached;
 //   - a missing permission of the ACL in docs/operations.md, also one that only
 //     [limiter.Concurrent] needs;
 //   - a server that cannot run the script, or is out of memory;

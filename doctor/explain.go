@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http/httptrace"
 	"regexp"
 	"slices"
 	"strings"
-	"sync/atomic"
-	"time"
 
 	"github.com/limiter/limiter/internal/batch"
 	"github.com/limiter/limiter/internal/driver"
@@ -19,6 +16,9 @@ var (
 	// The wording differs between versions, and inside and outside a script.
 	commandDenied = regexp.MustCompile(`no permissions to run the '([\w|]+)'|can't run this command`)
 	keyDenied     = regexp.MustCompile(`[Nn]o permissions to access|can't access at least one of the keys`)
+
+	badLogin  = regexp.MustCompile(`the password is missing or wrong`)
+	noScripts = regexp.MustCompile(`(?i)unknown command .eval`)
 )
 
 // grant says which permissions to add.
@@ -35,7 +35,7 @@ var fixes = []struct {
 	symptom *regexp.Regexp
 	advice  string
 }{
-	{regexp.MustCompile(`the password is missing or wrong`),
+	{badLogin,
 		"Redis did not accept the login. Give the user and password as in redis://user:password@host, with special characters percent-encoded"},
 	{regexp.MustCompile(`remote error: tls: `),
 		"Redis did not accept the TLS connection. Give a valid client certificate in the client's tls.Config"},
@@ -45,6 +45,14 @@ var fixes = []struct {
 		"the TLS handshake failed. If this port does not use TLS, write redis:// and not rediss://"},
 	{regexp.MustCompile(`DB index|SELECT is not allowed`), "the server has no such database. Correct the number at the end of the URL"},
 	{regexp.MustCompile(`needs package cluster`), "the pool leads to one node of a Cluster. Make it with cluster.NewPool, or from a go-redis ClusterClient"},
+	{regexp.MustCompile(`(?i)unknown command .sentinel`),
+		"an address that was given for a Sentinel is not a Sentinel. Give the Sentinels' own, whose port is often 26379, or use limiter.NewPool for a single server"},
+	{regexp.MustCompile(`cluster support disabled`),
+		"the server is not part of a Cluster. Use limiter.NewPool, or a go-redis Client"},
+	{regexp.MustCompile(`(?i)unknown command .cluster`),
+		"the server is not part of a Cluster. If it is a Sentinel, use sentinel.NewPool or a go-redis FailoverClient, and otherwise limiter.NewPool"},
+	{regexp.MustCompile(`(?i)unknown command .select`),
+		"the server has no databases. If it is a Sentinel, use sentinel.NewPool or a go-redis FailoverClient, and otherwise remove the number at the end of the URL"},
 	{regexp.MustCompile(`\bOOM `), "Redis is out of memory. Raise its maxmemory, or free some"},
 	{regexp.MustCompile(`\b(READONLY|MASTERDOWN) `), "the server is a replica. Use the master's address, or package sentinel"},
 	{regexp.MustCompile(`\b(LOADING|BUSY|CLUSTERDOWN|MISCONF|NOREPLICAS) |max number of clients|max concurrent connections`), "Redis is not serving now. See its log, and check again"},
@@ -54,11 +62,18 @@ var fixes = []struct {
 }
 
 // advise says what err means, and how to fix it.
-func (p *prober) advise(err error) string {
-	if errors.Is(err, driver.ErrPanicked) {
-		return "your own code panicked. Look in the pool, and in any hook, dialer or credentials provider"
-	}
+func (p *prober) advise(ctx context.Context, at place, err error) string {
 	text := err.Error()
+	switch {
+	case errors.Is(err, driver.ErrPanicked):
+		return "your own code panicked. Look in the pool, and in any hook, dialer or credentials provider"
+	case errors.Is(err, driver.ErrUnknownMaster):
+		return "the Sentinels do not know the master's name. Give the name in their line \"sentinel monitor\", with its letter case"
+	case errors.Is(err, driver.ErrAskingSentinels) && badLogin.MatchString(text):
+		return "a Sentinel did not accept the login. Give the Sentinel's password in its own URL, or as the SentinelPassword of go-redis"
+	case p.driver.Router == nil && noScripts.MatchString(text) && p.isSentinel(ctx):
+		return "the server is a Sentinel, which holds no data. Use sentinel.NewPool, or a go-redis FailoverClient"
+	}
 	if denied := commandDenied.FindStringSubmatch(text); denied != nil && denied[1] != "" {
 		return grant(denied[1])
 	}
@@ -70,12 +85,22 @@ func (p *prober) advise(err error) string {
 			return fix.advice
 		}
 	}
-	switch fault := driver.FaultOf(err); {
+	return p.adviseOnNetwork(at, err)
+}
+
+// adviseOnNetwork is advise for an error in which no server has given a known reason.
+func (p *prober) adviseOnNetwork(at place, err error) string {
+	fault := driver.FaultOf(err)
+	unreachable := fault == driver.NotServing || fault == driver.DialTimedOut || errors.Is(err, batch.ErrOutage)
+	switch {
 	case fault == driver.ShardDown:
-		return "the proxy cannot reach one of its shards. Check their addresses, and that they are running"
+		return "the proxy cannot reach one of its shards, or that shard is not serving. Check their addresses, and their logs"
 	case driver.HungUp(err):
 		return "the server closed the connection. If it expects TLS, write rediss://, and give a client certificate if it asks for one. " +
 			"twemproxy does this to commands that it does not know, such as SELECT and the HELLO of go-redis"
+	case unreachable && at.announced:
+		return "cannot connect to this address, which the Cluster or a Sentinel has announced. Check that its server is running. " +
+			"Behind NAT or in a container, announce an address that can be reached from here, with cluster-announce-ip, or replica-announce-ip and the line \"sentinel monitor\""
 	case fault == driver.NotServing || fault == driver.Rejected:
 		return "cannot connect. Check the address, and that Redis is running and can be reached from here"
 	case errors.Is(err, batch.ErrOutage):
@@ -91,13 +116,12 @@ func (p *prober) explain(ctx context.Context, subject string, err error) error {
 	if errors.Is(err, driver.ErrNoConnections) {
 		return err
 	}
-	err = fmt.Errorf("%s. The cause: %w", p.advise(err), err)
-	if p.node(subject) == "" {
-		if addr := p.address(ctx); addr != "" {
-			return fmt.Errorf("%s: %w", addr, err)
-		}
+	at := p.placeOf(ctx, subject)
+	err = fmt.Errorf("%s. The cause: %w", p.advise(ctx, at, err), err)
+	if at.addr == "" {
+		return err
 	}
-	return p.at(subject, err)
+	return fmt.Errorf("%s: %w", at.addr, err)
 }
 
 // at puts the name of the subject's node before err, if the driver has several.
@@ -106,20 +130,4 @@ func (p *prober) at(subject string, err error) error {
 		return fmt.Errorf("%s: %w", node, err)
 	}
 	return err
-}
-
-// address returns where the pool connects to, or nothing if its dial function
-// ignores the context. A pool does not tell its address, so this traces a dial.
-func (p *prober) address(ctx context.Context) string {
-	var last atomic.Value
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{ConnectStart: func(_, addr string) { last.Store(addr) }})
-	ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
-	go func() {
-		defer cancel()
-		defer driver.Recover(new(error))
-		_ = p.driver.Node("").Probe(ctx) // the caller already has the error
-	}()
-	<-ctx.Done()
-	addr, _ := last.Load().(string)
-	return addr
 }

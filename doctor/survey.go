@@ -75,20 +75,8 @@ func (p *prober) inspect(ctx context.Context, mode string, subjects []string) (e
 		return nil, err
 	}
 	for i, reply := range replies {
-		var denied []string
-		var unwritable error
-		for failure := range slices.Chunk(reply[2:], 2) {
-			if command, text := failure[0], failure[1]; commandDenied.MatchString(text) {
-				denied = append(denied, command)
-			} else if command == "set" { // the other commands are meant to fail
-				unwritable = driver.ReplyError(text)
-			}
-		}
-		if denied != nil {
-			return nil, p.at(subjects[i], errors.New(grant(denied...)))
-		}
-		if unwritable != nil {
-			return nil, p.explain(ctx, subjects[i], p.driver.Explain(unwritable))
+		if err := p.checkCommands(ctx, subjects[i], reply[2:]); err != nil {
+			return nil, err
 		}
 		maxMemory, policy := reply[0], reply[1]
 		hasMaxMemory := maxMemory != "" && maxMemory != "0"
@@ -98,6 +86,29 @@ func (p *prober) inspect(ctx context.Context, mode string, subjects []string) (e
 		}
 	}
 	return eviction, nil
+}
+
+// checkCommands reads the name and the error of each command that failed in a probe.
+func (p *prober) checkCommands(ctx context.Context, subject string, failures []string) error {
+	var denied []string
+	failed := map[string]error{}
+	for failure := range slices.Chunk(failures, 2) {
+		command, text := failure[0], failure[1]
+		failed[command] = driver.ReplyError(text)
+		if commandDenied.MatchString(text) {
+			denied = append(denied, command)
+		}
+	}
+	switch {
+	case denied != nil:
+		return p.at(subject, errors.New(grant(denied...)))
+	case failed["set"] != nil:
+		return p.explain(ctx, subject, p.driver.Explain(failed["set"]))
+	case failed["time"] != nil:
+		return p.at(subject, fmt.Errorf("the server cannot run the script, because it refuses TIME in scripts. "+
+			"Limits need its clock, so allow that command, or use another server. The cause: %w", failed["time"]))
+	}
+	return nil // most other commands are meant to fail
 }
 
 // findAll returns a probe that looks for every subject's key on the first subject's server.

@@ -49,18 +49,22 @@ func driverOf(client redis.UniversalClient) driver.Driver {
 		return driver.Driver{Err: errors.New("the go-redis client is nil")}
 	}
 	var only driver.Node
+	var announced bool
 	switch c := client.(type) { // by methods, so that a type that embeds a client counts as one
 	case clusterClient:
-		return routeCluster(client, c).driver()
+		d := routeCluster(client, c).driver()
+		d.Announced = true
+		return d
 	case ringClient:
 		return routeRing(client, c).driver()
 	case serverClient:
 		only = newNode(client, c)
+		announced = c.Options().Addr == failoverAddr
 	default:
 		only = newOpaqueNode(client)
 	}
 	_, single := client.(*redis.Client)
-	return driver.Driver{Node: func(string) driver.Node { return only }, Sharded: !single}
+	return driver.Driver{Node: func(string) driver.Node { return only }, Sharded: !single, Announced: announced}
 }
 
 // GetContext returns an error. Use the client for commands of your own.

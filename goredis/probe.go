@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -55,11 +56,8 @@ func probe(ctx context.Context, o *redis.Options) (err error) {
 		return err
 	}
 	dialed, err := o.Dialer(ctx, o.Network, o.Addr)
-	if errors.Is(err, redis.Nil) {
-		return driver.Mark(errors.New("no Sentinel knows the master's name"), driver.ErrRejected)
-	}
 	if err != nil {
-		return markReply(err) // a failover client dials through Sentinels, which may refuse it
+		return markDialError(err)
 	}
 	conn := &probeConn{Conn: dialed}
 	defer conn.Close()
@@ -76,20 +74,38 @@ func probe(ctx context.Context, o *redis.Options) (err error) {
 	defer func() { _ = client.Close() }()
 	err = checkServer(ctx, o.Addr, func(cmd redis.Cmder) error { return client.Process(ctx, cmd) })
 	if err != nil {
-		return fmt.Errorf("connecting to %s: %w", o.Addr, cmp.Or(ctx.Err(), conn.readErr, err))
+		return fmt.Errorf("connecting to %s: %w", o.Addr, cmp.Or(conn.denial, ctx.Err(), conn.readErr, err))
 	}
 	return nil
 }
 
-// A probeConn keeps its first read error. When go-redis meets a TLS alert before
-// a command, it logs the alert and reports only that the connection is closed.
+// sentinelsFailed is in the error of a failover client that got no address. go-redis has no variable for it.
+const sentinelsFailed = "all sentinels specified in configuration are unreachable"
+
+// markDialError marks the error of a Dialer. That of a failover client asks Sentinels, which may refuse it.
+func markDialError(err error) error {
+	switch {
+	case errors.Is(err, redis.Nil):
+		return driver.Mark(driver.ErrUnknownMaster, driver.ErrRejected)
+	case strings.Contains(err.Error(), sentinelsFailed):
+		return driver.Mark(markReply(err), driver.ErrAskingSentinels)
+	}
+	return markReply(err)
+}
+
+// A probeConn keeps the reasons for a rejection that go-redis drops. It logs a TLS alert, and
+// takes the DENIED of protected mode for an answer to HELLO. It then reports only a closed connection.
 type probeConn struct {
 	net.Conn
-	readErr error
+	readErr error // the first
+	denial  error
 }
 
 func (c *probeConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
+	if line, _, _ := strings.Cut(string(p[:n]), "\r\n"); strings.HasPrefix(line, "-DENIED ") {
+		c.denial = driver.ReplyError(line[1:])
+	}
 	if c.readErr == nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 		c.readErr = err
 	}

@@ -1,11 +1,15 @@
 package integration
 
 import (
+	"fmt"
+	"net"
+	"strings"
 	"testing"
 	"time"
 
 	v9 "github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/doctor"
@@ -91,19 +95,11 @@ func TestDoctorAsksARingForNoClusterPermission(t *testing.T) {
 	assert.ErrorContains(t, diagnose(pool), "+ltrim")
 }
 
-func TestDoctorFindsAProxyThatWouldMiscount(t *testing.T) {
-	const unmarked, noHashTag = "wrap it in limiter.Sharded", `hash_tag: "{}"`
-	good, shards := startTwemproxy(t, hashTags)
-	bad, _ := startTwemproxy(t)
-	pool, untagged := limiter.Sharded(newPool(t, "redis://"+good)), newPool(t, "redis://"+bad)
+func TestDoctorPassesTwemproxyAndReachesEachShard(t *testing.T) {
+	addr, shards := startTwemproxy(t)
+	pool := newPool(t, "redis://"+addr)
 	assert.NoError(t, diagnose(pool))
-	if err := diagnose(newPool(t, "redis://"+good)); assert.ErrorContains(t, err, unmarked) {
-		assert.NotContains(t, err.Error(), noHashTag)
-	}
-	if err := diagnose(limiter.Sharded(untagged)); assert.ErrorContains(t, err, noHashTag) {
-		assert.NotContains(t, err.Error(), unmarked)
-	}
-	assert.Regexp(t, unmarked+".*hash_tag", diagnose(untagged))
+	assert.NoError(t, diagnose(limiter.Sharded(pool)))
 
 	for _, shard := range shards {
 		shard.Do("CONFIG", "SET", "maxmemory", "1")
@@ -112,4 +108,61 @@ func TestDoctorFindsAProxyThatWouldMiscount(t *testing.T) {
 	}
 	shards[2].Kill()
 	assert.ErrorContains(t, diagnose(pool), "cannot reach one of its shards")
+}
+
+// advice returns what the error of a check says before its cause.
+func advice(t *testing.T, pool limiter.Pool) string {
+	err := doctor.Check(ctx, pool)
+	require.Error(t, err)
+	t.Log(err)
+	text, _, _ := strings.Cut(err.Error(), "The cause: ")
+	return text
+}
+
+func TestDoctorNamesAPoolOfTheWrongKind(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	open := redistest.StartWith(t, monitor(server), "--sentinel")
+	locked := redistest.StartWith(t, "requirepass watch\n"+monitor(server), "--sentinel")
+	withEachClient(t, func(t *testing.T, c client) {
+		assert.Contains(t, advice(t, c.sentinel(t, settings{}, "mian", open.Addr).pool), "master's name")
+		assert.Contains(t, advice(t, c.single(t, settings{}, open.Addr).pool), "is a Sentinel")
+		assert.Contains(t, advice(t, c.single(t, settings{db: 1}, open.Addr).pool), "is a Sentinel")
+		assert.Contains(t, advice(t, c.cluster(t, settings{}, open.Addr).pool), "is a Sentinel")
+		assert.Contains(t, advice(t, c.sentinel(t, settings{}, "main", server.Addr).pool), "is not a Sentinel")
+		assert.Contains(t, advice(t, c.cluster(t, settings{}, server.Addr).pool), "is not part of a Cluster")
+		for _, password := range []string{"", "guess"} {
+			assert.Contains(t, advice(t, c.sentinel(t, settings{sentinelPassword: password}, "main", locked.Addr).pool), "Sentinel's password")
+		}
+		assert.NotContains(t, advice(t, c.sentinel(t, settings{password: "guess", user: "nobody"}, "main", open.Addr).pool), "Sentinel")
+	})
+}
+
+func TestDoctorSaysThatAnUnreachableAddressWasAnnounced(t *testing.T) {
+	t.Parallel()
+	dead := redistest.Start(t)
+	dead.Kill()
+	watcher := redistest.StartWith(t, monitor(dead), "--sentinel")
+	node := startCluster(t, 1, 0, "15000")[0]
+	_, port, _ := net.SplitHostPort(dead.Addr)
+	node.Do("CONFIG", "SET", "cluster-announce-ip", "127.0.0.1")
+	node.Do("CONFIG", "SET", "cluster-announce-port", port)
+	eventually(t, "the node announces the port", func() bool {
+		slots, _ := node.Try("CLUSTER", "SLOTS")
+		return strings.Contains(fmt.Sprint(slots), " "+port+" ")
+	})
+	withEachClient(t, func(t *testing.T, c client) {
+		assert.Contains(t, advice(t, c.sentinel(t, settings{}, "main", watcher.Addr).pool), "announced")
+		assert.Contains(t, advice(t, c.cluster(t, settings{}, node.Addr).pool), "announced")
+		assert.NotContains(t, advice(t, c.sentinel(t, settings{}, "main", dead.Addr).pool), "announced")
+		assert.NotContains(t, advice(t, c.cluster(t, settings{}, dead.Addr).pool), "announced")
+	})
+}
+
+func TestDoctorNamesARefusedTIME(t *testing.T) {
+	t.Parallel()
+	server := redistest.StartWith(t, "save \"\"\nrename-command TIME \"\"\n")
+	withEachClient(t, func(t *testing.T, c client) {
+		assert.Contains(t, advice(t, c.single(t, settings{}, server.Addr).pool), "TIME")
+	})
 }

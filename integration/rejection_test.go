@@ -6,6 +6,8 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"io"
+	"net"
 	"testing"
 	"time"
 
@@ -105,5 +107,34 @@ func TestOneLimitersDeniedPrefixDoesNotFailTheOthers(t *testing.T) {
 			}
 		})
 		assert.Equal(t, 100, used(t, good, "alice"))
+	})
+}
+
+// protectedServer returns the address of a stand-in for a Redis in protected mode, which
+// treats only a client on another host so.
+func protectedServer(t *testing.T) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			_, _ = io.WriteString(conn, "-DENIED Redis is running in protected mode because protected mode is enabled.\r\n")
+			_ = conn.Close()
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func TestProtectedModeNeverOpens(t *testing.T) {
+	addr := protectedServer(t)
+	withEachClient(t, func(t *testing.T, c client) {
+		for _, s := range []settings{{}, {password: "secret", db: 1}} {
+			checkClosed(t, c.single(t, s, addr).pool, "protected")
+		}
+		checkClosed(t, c.cluster(t, settings{}, addr).pool, "protected")
 	})
 }

@@ -8,8 +8,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/gomodule/redigo/redis"
 	"github.com/stretchr/testify/assert"
@@ -17,6 +19,7 @@ import (
 
 	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/internal/redistest"
+	"github.com/limiter/limiter/internal/storetest"
 )
 
 // hashTags is the setting with which twemproxy keeps a subject's keys together.
@@ -55,8 +58,8 @@ func startTwemproxy(t *testing.T, config ...string) (addr string, shards []*redi
 func TestADeadShardBehindTwemproxyOpensOnlyItsOwnSubjects(t *testing.T) {
 	for name, signal := range map[string]syscall.Signal{"killed": syscall.SIGKILL, "hung": syscall.SIGSTOP} {
 		t.Run(name, func(t *testing.T) {
-			addr, shards := startTwemproxy(t, hashTags, "timeout: 500")
-			l := build(t, limiter.Sharded(newPool(t, "redis://"+addr)), "sms", hourly, limiter.WithFailOpen(), limiter.WithTimeout(patience))
+			addr, shards := startTwemproxy(t, "timeout: 500")
+			l := build(t, newPool(t, "redis://"+addr), "sms", hourly, limiter.WithFailOpen(), limiter.WithTimeout(patience))
 			subjects := users(30)
 			atOnce(30, func(i int) { assert.False(t, allow(t, l, subjects[i]).Degraded) })
 			keys, _ := redis.Strings(shards[0].Do("KEYS", "*"), nil)
@@ -78,5 +81,61 @@ func TestADeadShardBehindTwemproxyOpensOnlyItsOwnSubjects(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestTheStoreSuitePassesThroughTwemproxyWithNoSetting(t *testing.T) {
+	t.Parallel()
+	addr, shards := startTwemproxy(t)
+	var clocks []*redistest.Frozen
+	for _, shard := range shards {
+		clocks = append(clocks, shard.Freeze(storetest.Noon))
+	}
+	storetest.Run(t, func(t *testing.T, start time.Time) (limiter.Pool, func(time.Duration)) {
+		for _, clock := range clocks {
+			clock.Restart(start)
+		}
+		pool := redistest.FreezeBehind(&redis.Pool{MaxIdle: 8, Dial: func() (redis.Conn, error) { return redis.Dial("tcp", addr) }})
+		t.Cleanup(func() { _ = pool.Close() })
+		return pool, func(d time.Duration) {
+			for _, clock := range clocks {
+				clock.Advance(d)
+			}
+		}
+	})
+}
+
+func TestTwemproxyCountsExactlyWithOrWithoutItsSettings(t *testing.T) {
+	t.Parallel()
+	for _, config := range [][]string{nil, {hashTags}} {
+		addr, _ := startTwemproxy(t, config...)
+		var limiters []*limiter.Limiter
+		for _, pool := range []limiter.Pool{newPool(t, "redis://"+addr), limiter.Sharded(newPool(t, "redis://"+addr))} {
+			limiters = append(limiters, build(t, pool, "sms", hourly, limiter.WithTimeout(patience)))
+		}
+		var admitted atomic.Int64
+		subjects := users(30)
+		atOnce(900, func(i int) {
+			if allow(t, limiters[i/30%2], subjects[i%30]).Allowed {
+				admitted.Add(1)
+			}
+		})
+		assert.EqualValues(t, 300, admitted.Load(), config)
+	}
+}
+
+func TestADemotedShardBehindTwemproxyOpensOnlyItsOwnSubjects(t *testing.T) {
+	t.Parallel()
+	addr, shards := startTwemproxy(t)
+	l := build(t, newPool(t, "redis://"+addr), "sms", hourly, limiter.WithFailOpen(), limiter.WithTimeout(patience))
+	subjects := users(30)
+	atOnce(30, func(i int) { allow(t, l, subjects[i]) })
+	keys, _ := redis.Strings(shards[0].Do("KEYS", "*"), nil)
+	require.NotEmpty(t, keys)
+
+	shards[0].Do("REPLICAOF", "127.0.0.1", redistest.FreePort(t))
+	for _, subject := range subjects {
+		demoted := strings.Contains(fmt.Sprint(keys), ":"+subject+"}")
+		assert.Equal(t, demoted, allow(t, l, subject).Degraded, subject)
 	}
 }

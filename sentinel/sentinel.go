@@ -220,7 +220,7 @@ func (p *Pool) current() (*redis.Pool, error) {
 	for i, w := range p.watchers {
 		errs[i] = w.err
 	}
-	return nil, fmt.Errorf("sentinel: no Sentinel named the master %q: %w", p.url.Host, errors.Join(errs...))
+	return nil, fmt.Errorf("sentinel: %w %q: %w", driver.ErrAskingSentinels, p.url.Host, errors.Join(errs...))
 }
 
 // Close closes every connection, and limiters then find Redis unreachable.

@@ -78,7 +78,7 @@ func (w *watcher) askOnce(ctx context.Context, name string) answer {
 		return answer{err: err}
 	case len(addr) != 2:
 		// As a reply, so that a misspelt name is not taken for an outage.
-		return answer{err: redis.Error("ERR no such master")}
+		return answer{err: driver.Mark(redis.Error("ERR no such master"), driver.ErrUnknownMaster)}
 	}
 	return answer{addr: net.JoinHostPort(addr[0], addr[1]), epoch: epoch}
 }

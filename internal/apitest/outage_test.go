@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -432,5 +433,21 @@ func TestAFloodOfRefusedCallsDoesNotStarveOtherSubjects(t *testing.T) {
 		}
 		calls.Wait()
 		assert.Greater(t, shed.Load(), int64(400))
+	})
+}
+
+func TestTheBreakerStaysOpenForLimitersThatAreMadeForEachCall(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake, pool *redis.Pool) {
+		f.set(network{silent: true})
+		call := func() {
+			_, err := build(t, pool, "test", plenty, WithTimeout(second)).Allow(ctx, "alice")
+			assert.ErrorIs(t, err, ErrUnavailable)
+		}
+		assert.Equal(t, second, timed(call))
+		for range 10 {
+			time.Sleep(800 * ms)
+			runtime.GC()
+			assert.Less(t, timed(call), 100*ms)
+		}
 	})
 }

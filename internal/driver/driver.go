@@ -22,6 +22,8 @@ type Driver struct {
 	Sharded bool
 	// Proxy says that the server is a sharding proxy. Without it or a Router, package batch asks the server.
 	Proxy bool
+	// Announced says that a Cluster or Sentinels give the servers' addresses.
+	Announced bool
 	// ClientError, if set, returns the client's own error for an error reply, so
 	// that importers can find it with errors.As.
 	ClientError func(ReplyError) error

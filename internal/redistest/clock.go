@@ -34,12 +34,18 @@ type Frozen struct {
 func (s *Server) Freeze(t time.Time) *Frozen {
 	s.Do("SET", "clock:now", t.UnixMilli())
 	f := &Frozen{server: s}
-	f.scripts.change = func(source string) string { return clockLua + source }
+	f.scripts.change = withClock
 	f.pool = f.newPool()
 	return f
 }
 
 func (f *Frozen) newPool() *redis.Pool { return f.scripts.wrap(f.server.Pool()) }
+
+// FreezeBehind makes the scripts of a pool, which leads to a proxy, see the clocks of its
+// shards. Each of them must be Frozen.
+func FreezeBehind(pool *redis.Pool) *redis.Pool { return (&rewriter{change: withClock}).wrap(pool) }
+
+func withClock(source string) string { return clockLua + source }
 
 // Follow returns a pool whose scripts see the given clock, such as that of a
 // synctest bubble. The clock must not go back.

@@ -27,7 +27,8 @@ func DriverOf(pool Pool) driver.Driver {
 	if d := driver.Carried(pool); d != nil {
 		return *d
 	}
-	return driver.Driver{Node: func(string) driver.Node { return node{pool} }, ClientError: clientError}
+	_, announced := pool.(wrapping)
+	return driver.Driver{Node: func(string) driver.Node { return node{pool} }, Announced: announced, ClientError: clientError}
 }
 
 // Routed returns the driver of a Cluster. poolOf returns the pool of a node,
@@ -35,7 +36,7 @@ func DriverOf(pool Pool) driver.Driver {
 func Routed(router driver.Router, poolOf func(node string) Pool) driver.Driver {
 	return driver.Driver{
 		Node:   func(name string) driver.Node { return node{routed{poolOf, name}} },
-		Router: router, Sharded: true, ClientError: clientError,
+		Router: router, Sharded: true, Announced: true, ClientError: clientError,
 	}
 }
 
@@ -68,9 +69,9 @@ func Unsharded(pool Pool) Pool {
 	return pool
 }
 
-// A Wrapper is embedded in a pool whose GetContext borrows from a [*redis.Pool].
-// It lets the driver read that pool's size, and probe through its Dial fields.
-// It adds no exported method.
+// A Wrapper is embedded in a pool whose GetContext borrows from the [*redis.Pool] of an
+// announced address. It lets the driver read that pool's size, and probe through its Dial
+// fields. It adds no exported method.
 type Wrapper struct{ current func() *redis.Pool }
 
 // Wrap returns a Wrapper. current must not block, and may return nil. During an
@@ -79,9 +80,11 @@ func Wrap(current func() *redis.Pool) Wrapper { return Wrapper{current} }
 
 func (w Wrapper) redisPool() *redis.Pool { return w.current() }
 
+type wrapping interface{ redisPool() *redis.Pool }
+
 // redisPool returns the *redis.Pool that pool is or wraps, or nil.
 func redisPool(pool Pool) *redis.Pool {
-	w, ok := pool.(interface{ redisPool() *redis.Pool })
+	w, ok := pool.(wrapping)
 	if !ok {
 		p, _ := pool.(*redis.Pool)
 		return p
