@@ -54,6 +54,7 @@ import (
 
 	"github.com/limiter/limiter/internal/bounds"
 	"github.com/limiter/limiter/internal/engine"
+	"github.com/limiter/limiter/internal/hooks"
 	"github.com/limiter/limiter/internal/store"
 )
 
@@ -171,13 +172,26 @@ func (l *Limiter) WaitN(ctx context.Context, subject string, n int) (Result, err
 // a [Concurrent] slot never makes it give up early, because one may be freed.
 //
 // In one process, the waiters for the same limiters and subjects are served in
-// order of arrival, whatever their costs. The first asks again after RetryAfter,
-// by this host's clock, but at least once a second, and at least five times a
-// second for a slot. Then as many as fit are admitted together. There is no order
-// among processes, or among waiters for other subjects, so a waiter can starve.
+// order of arrival, whatever their costs. There is no order among processes, or
+// among waiters for other subjects, so a waiter can starve.
+//
+// To reach the rate of a [Bucket] with a small burst, a waiter is charged up to 100 ms
+// early, and sleeps for the rest. If it is cancelled then, it gets all back but the
+// bucket's units. docs/rules.md says beside which rules that holds.
 func WaitAll(ctx context.Context, reqs ...Request) (res Result, err error) {
 	err = decide(ctx, "wait", engine.Wait, &res, reqs...)
 	return res, err
+}
+
+func init() {
+	hooks.WaitAtMost = func(ctx context.Context, patience time.Duration, reqs any) (any, error) {
+		wait := func(ctx context.Context, requests []engine.Request, d *engine.Decision) error {
+			return engine.WaitAtMost(ctx, patience, requests, d)
+		}
+		var res Result
+		err := decide(ctx, "wait", wait, &res, reqs.([]Request)...)
+		return res, err
+	}
 }
 
 // A decider is [engine.Allow], [engine.Peek] or [engine.Wait].

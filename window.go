@@ -54,8 +54,7 @@ func Sliding(n int, per time.Duration) Limit {
 // Bucket is a token bucket. It holds burst units, starts full, and refills evenly
 // at n in each per, with no rounding error. Its [Status] has burst as the Limit.
 // The burst must be at least one millisecond's refill, and must refill within
-// 100 years. Waits are whole milliseconds, so for Wait to reach a high rate, give
-// the burst at least 1 more than the refill in a millisecond and a round trip.
+// 100 years.
 //
 // Buckets of one span in one decision share a counter, which refills at the
 // lowest of their rates.

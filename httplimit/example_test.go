@@ -190,3 +190,22 @@ func Example_reverseProxy() {
 	fmt.Println(w.Header().Values("X-RateLimit-Limit"))
 	// Output: [20]
 }
+
+func ExampleWithWait() {
+	api, err := limiter.New(memory.NewPool(), "api", limiter.Policy{limiter.Bucket(20, time.Second, 1)})
+	if err != nil {
+		log.Fatal(err)
+	}
+	hello := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "hello") })
+	handler := httplimit.Middleware(api, httplimit.ByIP(), httplimit.WithWait(2*time.Second))(hello)
+
+	for range 3 { // the second and the third are each delayed by 50 ms
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		fmt.Println(w.Code)
+	}
+	// Output:
+	// 200
+	// 200
+	// 200
+}

@@ -89,7 +89,7 @@ func (o options) middleware(requests func(*http.Request) ([]limiter.Request, err
 			}
 			var res limiter.Result
 			if len(reqs) > 0 {
-				res, err = decide(r.Context(), w.Header(), reqs)
+				res, err = o.decide(r.Context(), w.Header(), reqs)
 			}
 			switch {
 			case err != nil && o.fail != nil:
@@ -110,8 +110,8 @@ func (o options) middleware(requests func(*http.Request) ([]limiter.Request, err
 }
 
 // decide makes the decision, and describes it in h.
-func decide(ctx context.Context, h http.Header, reqs []limiter.Request) (limiter.Result, error) {
-	res, err := limiter.AllowAll(ctx, reqs...)
+func (o options) decide(ctx context.Context, h http.Header, reqs []limiter.Request) (limiter.Result, error) {
+	res, err := o.ask(ctx, reqs)
 	if err != nil {
 		return res, err
 	}
@@ -120,6 +120,14 @@ func decide(ctx context.Context, h http.Header, reqs []limiter.Request) (limiter
 	}
 	setRetryAfter(h, res)
 	return res, nil
+}
+
+func (o options) ask(ctx context.Context, reqs []limiter.Request) (limiter.Result, error) {
+	if o.wait <= 0 {
+		return limiter.AllowAll(ctx, reqs...)
+	}
+	res, err := hooks.WaitAtMost(ctx, o.wait, reqs)
+	return res.(limiter.Result), err
 }
 
 // serveAdmitted calls next with res in the context, and holds the slots meanwhile.

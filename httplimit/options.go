@@ -3,6 +3,7 @@ package httplimit
 import (
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/limiter/limiter"
 )
@@ -14,6 +15,7 @@ type Option func(*options)
 type options struct {
 	skip   []func(*http.Request) bool
 	cost   func(*http.Request) int
+	wait   time.Duration
 	refuse func(http.ResponseWriter, *http.Request, limiter.Result)
 	fail   func(http.ResponseWriter, *http.Request, error)
 }
@@ -49,6 +51,16 @@ func (o options) skips(r *http.Request) bool {
 // It is only for [Middleware]. [MiddlewareAll] takes costs from [limiter.Request.Cost].
 func WithCost(f func(*http.Request) int) Option {
 	return func(o *options) { o.cost = f }
+}
+
+// WithWait delays a request that would be admitted within d, in place of refusing it.
+// Requests wait in order of arrival, as in [limiter.WaitAll]. One that would wait for longer
+// is refused as usual, at once if that is known. A d of 0 or less delays none.
+//
+// The request's own deadline takes the place of d, if it is sooner. d bounds
+// only the waiting: a call to Redis has the limiter's timeout.
+func WithWait(d time.Duration) Option {
+	return func(o *options) { o.wait = d }
 }
 
 // WithRefusal has f answer refused requests, in place of a plain 429. The

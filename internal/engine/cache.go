@@ -7,15 +7,15 @@ import (
 )
 
 // allowThroughCache is Allow for one request whose limiter has a refusal cache.
-func allowThroughCache(ctx context.Context, requests []Request, d *Decision) error {
-	r := &requests[0]
+func allowThroughCache(ctx context.Context, q *query, d *Decision) error {
+	r := &q.requests[0]
 	cache := r.Limiter.refusals
 	if readings, age, found := cache.Get(r.Subject, r.Cost); found && ctx.Err() == nil {
 		d.repeatRefusal(readings, age)
 		return nil
 	}
 	miss := cache.Miss(r.Subject, r.Cost)
-	if err := allow(ctx, requests, d); err != nil {
+	if err := decide(ctx, q, d); err != nil {
 		return err
 	}
 	if d.Admitted {
@@ -31,11 +31,8 @@ func allowThroughCache(ctx context.Context, requests []Request, d *Decision) err
 // repeatRefusal makes d an earlier refusal, with its waits counted down.
 func (d *Decision) repeatRefusal(readings []Reading, age time.Duration) {
 	d.Readings = append(d.Readings, readings...)
-	passed := age.Milliseconds()
 	for i := range d.Readings {
-		r := &d.Readings[i]
-		r.Wait = max(r.Wait-passed, 0)
-		r.Refill = max(r.Refill-passed, 0)
+		d.Readings[i].CountDown(age.Milliseconds())
 	}
 }
 

@@ -13,15 +13,15 @@ import (
 // Allow charges all of the requests or none. Like every decision, it fills in d,
 // which must be zero or have been cleared.
 func Allow(ctx context.Context, requests []Request, d *Decision) error {
-	if len(requests) == 1 && requests[0].Limiter.refusals != nil {
-		return allowThroughCache(ctx, requests, d)
-	}
-	return allow(ctx, requests, d)
+	return allow(ctx, &query{op: store.Allow, requests: requests}, d)
 }
 
-// allow is Allow for a call that always asks the store.
-func allow(ctx context.Context, requests []Request, d *Decision) error {
-	return decide(ctx, &query{op: store.Allow, requests: requests}, d)
+// allow is decide, but a refusal cache may answer.
+func allow(ctx context.Context, q *query, d *Decision) error {
+	if len(q.requests) == 1 && q.requests[0].Limiter.refusals != nil {
+		return allowThroughCache(ctx, q, d)
+	}
+	return decide(ctx, q, d)
 }
 
 // Peek answers as Allow would, and writes nothing.
@@ -38,6 +38,7 @@ func DecideWithCode(ctx context.Context, op store.Op, requests []Request, code *
 // A query is what a decision is asked.
 type query struct {
 	op       store.Op
+	early    uint8 // for a waiter, how many milliseconds before its admission it may be charged: see early.go
 	requests []Request
 	code     *store.Code // nil unless op needs one
 }
@@ -106,6 +107,7 @@ type Reading struct {
 	Limiter *Limiter
 	Request int   // the index of the request
 	Cost    int64 // in this limit's units
+	early   int64 // as in its check
 }
 
 // Clear makes d refuse, and drops all that it refers to. It keeps its buffers.
@@ -170,8 +172,9 @@ func (r Reading) tookSlot() bool { return r.Limit.Kind == store.Slots && r.Recei
 
 // waits says what a refused call must wait for.
 type waits struct {
-	slot  time.Duration // until a Concurrent slot would expire; a release can shorten it
-	fixed time.Duration // the longest wait that no release can shorten
+	slot   time.Duration // until a Concurrent slot would expire; a release can shorten it
+	fixed  time.Duration // the longest wait that no release can shorten
+	charge time.Duration // the part of that until a waiter can be charged
 }
 
 func (d *Decision) waits() (w waits) {
@@ -182,6 +185,7 @@ func (d *Decision) waits() (w waits) {
 			w.slot = max(w.slot, store.Duration(r.Wait))
 		default:
 			w.fixed = max(w.fixed, store.Duration(r.Wait))
+			w.charge = max(w.charge, store.Duration(r.Wait-r.early))
 		}
 	}
 	return w

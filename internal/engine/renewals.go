@@ -6,6 +6,8 @@ import (
 	"time"
 )
 
+const renewalsPerLease = 3
+
 // renewals is the schedule on which the slots of one admission are renewed: three
 // times in each lease, and more often after a failure. It runs no goroutine between renewals.
 type renewals struct {
@@ -22,7 +24,7 @@ type renewals struct {
 
 // untilNext needs r.mu.
 func (r *renewals) untilNext() time.Duration {
-	period := r.lease / 3
+	period := r.lease / renewalsPerLease
 	if r.failing {
 		period = min(period, repeatEvery)
 	}

@@ -51,6 +51,9 @@ func (s *step) build(ctx context.Context) error {
 		}
 	}
 	s.tx.Link()
+	if s.query.early > 0 {
+		s.admitEarly()
+	}
 	s.tx.Op, s.tx.Code = s.operation()
 	s.tx.Forecast = s.query.op == store.Issue
 	return nil
@@ -150,7 +153,7 @@ func (s *step) applyOrFallBack(ctx context.Context, within *timeout) (*step, err
 
 // fallBack makes the same requests to their limiters' shares.
 func (s *step) fallBack(ctx context.Context, within *timeout, outage error) (*step, error) {
-	shares := &query{op: s.query.op}
+	shares := &query{op: s.query.op, early: s.query.early}
 	for _, r := range s.query.requests {
 		shares.requests = append(shares.requests, r.onShare())
 	}
@@ -196,6 +199,7 @@ func (s *step) appendReadings(readings []Reading) []Reading {
 		r := &readings[len(readings)-1]
 		r.Reading = s.out.Readings[i]
 		r.Limit, r.Cost = c.Limit, c.Cost
+		r.early = int64(c.Early)
 		r.Request = int(c.Request)
 		r.Limiter = s.query.requests[r.Request].Limiter
 	}

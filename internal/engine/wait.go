@@ -23,15 +23,70 @@ const (
 // Wait is Allow, repeated until it admits. If it gives up because the wait would
 // pass ctx's deadline, d is the refusal that says so.
 func Wait(ctx context.Context, requests []Request, d *Decision) error {
-	w, behindOthers := arrive(ctx, requests)
-	var room []int64
-	defer func() { w.place.Leave(room) }()
+	w := newWaiter(ctx, requests)
+	if err := w.awaitCharge(ctx, d); err != nil {
+		return err
+	}
+	return sleepUntilAdmitted(ctx, requests, d)
+}
 
-	var err error
+// WaitAtMost is Wait, except that a wait beyond the patience, or beyond ctx's deadline,
+// is a refusal and no error. The patience does not cut off a call to the store.
+func WaitAtMost(ctx context.Context, patience time.Duration, requests []Request, d *Decision) error {
+	firstTooLate := time.Now().Add(patience).Add(time.Nanosecond)
+	waiting, cancel := context.WithDeadline(ctx, firstTooLate)
+	defer cancel()
+	w := newWaiter(waiting, requests)
+	err := w.awaitCharge(ctx, d)
+	_, gaveUp := err.(tooLateError)           //nolint:errorlint // a wrapped error is a rule's
+	ranOut := err == context.DeadlineExceeded //nolint:errorlint // the same
+	switch {
+	case err == nil:
+		return sleepUntilAdmitted(ctx, requests, d)
+	case gaveUp:
+		return nil
+	case ranOut && w.queuesRefusal != nil:
+		d.copyRefusal(w.queuesRefusal)
+		return nil
+	}
+	return err
+}
+
+// A waiter is one call of Wait.
+type waiter struct {
+	requests []Request
+	waiting  context.Context // ends the waiting, but no call to the store
+	// order has the indexes of the requests, sorted so that all the waiters of a
+	// queue agree. The queue gets two lists in this order: what a waiter needs (its
+	// costs), and the room that an admission has left. Each list ends with one more
+	// number, for the limits that count calls.
+	order     []int
+	place     *waitqueue.Waiter[Decision]
+	slotPause time.Duration
+	roundTrip time.Duration // of its latest attempt
+	// queuesRefusal is the latest that its queue had met when it left, or nil if it was in none.
+	queuesRefusal *Decision
+}
+
+func newWaiter(waiting context.Context, requests []Request) *waiter {
+	w := &waiter{requests: requests, waiting: waiting, order: slices.Clone(firstIndexes(len(requests))), slotPause: shortestSlotPause}
+	slices.SortFunc(w.order, func(i, k int) int {
+		a, b := &requests[i], &requests[k]
+		return cmp.Or(cmp.Compare(a.Limiter.id, b.Limiter.id), cmp.Compare(a.Subject, b.Subject))
+	})
+	return w
+}
+
+// awaitCharge waits in the queue until the store has charged the requests.
+func (w *waiter) awaitCharge(ctx context.Context, d *Decision) (err error) {
+	behindOthers := w.arrive()
+	var room []int64
+	defer func() { w.queuesRefusal = w.place.Leave(room) }()
+
 	if behindOthers {
 		err = w.askBehindOthers(ctx, d)
 	} else {
-		err = Allow(ctx, requests, d)
+		err = w.attempt(ctx, allow, d)
 	}
 	for err == nil && !d.Admitted {
 		err = w.askAgain(ctx, d)
@@ -42,25 +97,17 @@ func Wait(ctx context.Context, requests []Request, d *Decision) error {
 	return err
 }
 
-// A waiter is one call of Wait.
-type waiter struct {
-	requests []Request
-	// order has the indexes of the requests, sorted so that all the waiters of a
-	// queue agree. The queue gets two lists in this order: what a waiter needs (its
-	// costs), and the room that an admission has left. Each list ends with one more
-	// number, for the limits that count calls.
-	order     []int
-	place     *waitqueue.Waiter[Decision]
-	slotPause time.Duration
+// attempt asks to be charged, through allow or decide.
+func (w *waiter) attempt(ctx context.Context, ask func(context.Context, *query, *Decision) error, d *Decision) error {
+	began := time.Now()
+	err := ask(ctx, &query{op: store.Allow, early: mostEarly(w.waiting), requests: w.requests}, d)
+	w.roundTrip = time.Since(began)
+	return err
 }
 
 // arrive takes a place in the queue of the requests' limiters and subjects.
-func arrive(ctx context.Context, requests []Request) (w *waiter, behindOthers bool) {
-	w = &waiter{requests: requests, order: slices.Clone(firstIndexes(len(requests))), slotPause: shortestSlotPause}
-	slices.SortFunc(w.order, func(i, k int) int {
-		a, b := &requests[i], &requests[k]
-		return cmp.Or(cmp.Compare(a.Limiter.id, b.Limiter.id), cmp.Compare(a.Subject, b.Subject))
-	})
+func (w *waiter) arrive() (behindOthers bool) {
+	requests := w.requests
 	var key []byte
 	var needs []int64
 	for _, i := range w.order {
@@ -69,9 +116,9 @@ func arrive(ctx context.Context, requests []Request) (w *waiter, behindOthers bo
 		needs = append(needs, requests[i].Cost)
 	}
 	needs = append(needs, 1)
-	deadline, _ := ctx.Deadline()
+	deadline, _ := w.waiting.Deadline()
 	w.place, behindOthers = requests[0].Limiter.Backend.waiters.Arrive(string(key), needs, deadline)
-	return w, behindOthers
+	return behindOthers
 }
 
 // askBehindOthers asks when the waiter has its turn. It peeks first, to learn at
@@ -81,7 +128,7 @@ func (w *waiter) askBehindOthers(ctx context.Context, d *Decision) error {
 		return err
 	}
 	if wait := d.waits().fixed; w.cannotWait(wait) {
-		return tooLate(wait)
+		return tooLateError(wait)
 	}
 	if d.Outage != nil { // the first waiter may not know of the outage yet
 		w.place.Hurry()
@@ -93,7 +140,7 @@ func (w *waiter) askBehindOthers(ctx context.Context, d *Decision) error {
 func (w *waiter) askAgain(ctx context.Context, d *Decision) error {
 	waits := d.waits()
 	if w.cannotWait(waits.fixed) {
-		return tooLate(waits.fixed)
+		return tooLateError(waits.fixed)
 	}
 	refusal := &Decision{Readings: slices.Clone(d.Readings), Outage: d.Outage}
 	var poll <-chan time.Time
@@ -107,14 +154,19 @@ func (w *waiter) cannotWait(wait time.Duration) bool {
 	return wait > 0 && w.place.Misses(time.Now().Add(wait))
 }
 
-func tooLate(wait time.Duration) error {
-	return fmt.Errorf("limiter: a wait of %v would pass the deadline: %w", wait, context.DeadlineExceeded)
+// A tooLateError is a wait that would pass the deadline.
+type tooLateError time.Duration
+
+func (e tooLateError) Error() string {
+	return fmt.Sprintf("limiter: a wait of %v would pass the deadline: %v", time.Duration(e), context.DeadlineExceeded)
 }
+
+func (tooLateError) Unwrap() error { return context.DeadlineExceeded }
 
 // pause returns how long the first waiter sleeps after a refusal.
 func (w *waiter) pause(waits waits) time.Duration {
-	if waits.fixed > 0 {
-		return min(waits.fixed, pollEvery)
+	if waits.charge > 0 {
+		return min(waits.charge, pollEvery)
 	}
 	pause := min(w.slotPause, waits.slot)
 	w.slotPause = min(2*w.slotPause, longestSlotPause)
@@ -129,20 +181,25 @@ func (w *waiter) askInTurn(ctx context.Context, poll <-chan time.Time, d *Decisi
 		select {
 		case <-poll:
 		case <-w.place.Woken():
-		case <-ctx.Done():
-			return ctx.Err()
+		case <-w.waiting.Done():
+			return w.waiting.Err()
 		}
 		mayAsk, refusal := w.place.Turn()
 		if refusal != nil {
-			d.Readings = append(d.Readings, refusal.Readings...)
-			d.Outage = refusal.Outage
+			d.copyRefusal(refusal)
 			waits := d.waits()
-			return tooLate(max(waits.fixed, waits.slot))
+			return tooLateError(max(waits.fixed, waits.slot))
 		}
 		if mayAsk {
-			return allow(ctx, w.requests, d)
+			return w.attempt(ctx, decide, d)
 		}
 	}
+}
+
+// copyRefusal makes d, which is clear, the refusal that another waiter has met.
+func (d *Decision) copyRefusal(refusal *Decision) {
+	d.Readings = append(d.Readings, refusal.Readings...)
+	d.Outage = refusal.Outage
 }
 
 // roomAfter returns what an admission has left for the next waiters.
@@ -158,7 +215,7 @@ func (w *waiter) roomAfter(d *Decision) []int64 {
 		if r.Limit.Kind.CountsCalls() {
 			index = calls
 		}
-		room[index] = min(room[index], r.Limit.N-r.Used)
+		room[index] = min(room[index], r.Limit.N-r.Used+r.earlyRoom(w.roundTrip))
 	}
 	return room
 }

@@ -99,7 +99,7 @@ func (c *check) timeToFit() int64 {
 }
 
 func (c *check) pays(action store.Action) bool {
-	return c.wait == 0 && c.Action == action && !c.SharesKey
+	return c.Admits(c.wait) && c.Action == action && !c.SharesKey
 }
 
 func (c *check) paysOnAdmission() bool { return c.pays(store.PayOnAdmission) }
@@ -124,7 +124,7 @@ func (t *transaction) decide(tx *store.Tx, out *store.Outcome) error {
 	for i := range t.checks {
 		c := &t.checks[i]
 		c.wait = c.timeToFit()
-		out.Admitted = out.Admitted && (c.wait == 0 || c.Shadow)
+		out.Admitted = out.Admitted && (c.Admits(c.wait) || c.Shadow)
 	}
 	switch {
 	case tx.Code != nil:

@@ -115,6 +115,7 @@ func (d *decision) prepareRest() {
 		case c.role == fetches:
 			fetch := *c.check
 			fetch.Cost += c.allotment.size
+			fetch.Early = 0 // the calls that the allotment pays would not sleep
 			checks = append(checks, fetch)
 		case c.isSent():
 			checks = append(checks, *c.check)

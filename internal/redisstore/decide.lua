@@ -58,7 +58,7 @@ local afterChecks -- where its code or its records begin in the input
 -- prepare reads the checks of a run.
 local function prepare(first, total)
   local SHADOW, SHARES_KEY, HAS_TOMBSTONE, FORECAST = 1, 2, 4, 8
-  local BETWEEN = 3 -- as in store.Kind
+  local BETWEEN, BUCKET = 3, 6 -- as in store.Kind
   prepared = first
   count = total
   sharing = false
@@ -69,7 +69,7 @@ local function prepare(first, total)
     -- Naming every field here lets Lua size the table once.
     local check = list[i] or {
       algorithm = false, n = 0, cost = 0, span = 0, extra = 0, action = 0, shadow = false, sharesKey = false, more = 0,
-      hasTombstone = false, forcedWait = false, closed = false, key = false, used = 0, wait = 0, ttl = 0, at = 0, mark = 0, detail = 0,
+      early = 0, hasTombstone = false, forcedWait = false, closed = false, key = false, used = 0, wait = 0, ttl = 0, at = 0, mark = 0, detail = 0,
     }
     list[i] = check
     check.algorithm = algorithm
@@ -77,16 +77,17 @@ local function prepare(first, total)
     check.cost, check.action = cost, action
     check.extra = extra
     check.more = more -- where its waits begin in the input
+    check.early = length > 0 and kind == BUCKET and decode('<d', input, more) or 0 -- the longest wait with which it admits
     check.shadow = flags % (2 * SHADOW) >= SHADOW
     check.sharesKey = flags % (2 * SHARES_KEY) >= SHARES_KEY
     check.hasTombstone = flags % (2 * HAS_TOMBSTONE) >= HAS_TOMBSTONE
 
     -- A check with a forced wait refuses whatever its key holds. A Between is
     -- closed outside its span, whose end is `extra`.
-    local early = kind == BETWEEN and now < extra - span
+    local notBegun = kind == BETWEEN and now < extra - span
     local over = kind == BETWEEN and now >= extra
-    check.closed = early or over
-    if early then
+    check.closed = notBegun or over
+    if notBegun then
       check.forcedWait = extra - span - now
     elseif over or cost > n then
       check.forcedWait = span
@@ -100,7 +101,7 @@ local function prepare(first, total)
   afterChecks = first
 end
 
-local waits -- whether the last test found a check that refuses, even a shadow
+local waits -- whether the last test found a check with a wait, even a shadow
 
 -- test loads every check, and returns whether all the enforced ones admit.
 local function test(k)
@@ -119,7 +120,7 @@ local function test(k)
     check.wait = wait
     if wait > 0 then
       waits = true
-      admitted = admitted and check.shadow
+      admitted = admitted and (check.shadow or wait <= check.early)
     end
   end
   return admitted
@@ -130,7 +131,7 @@ end
 local function pay(k, action)
   for i = 1, count do
     local check = list[i]
-    if check.wait == 0 and check.action == action and not check.sharesKey then
+    if check.wait <= check.early and check.action == action and not check.sharesKey then
       check.used = check.algorithm.add(check)
     end
   end
@@ -148,7 +149,7 @@ end
 local update, withCode
 
 -- report adds the state of the checks to the reply after cell `at`, and returns the
--- last cell. If any check refuses, it begins with WAITS and the wait of each. Then
+-- last cell. If any check has a wait, it begins with WAITS and the wait of each. Then
 -- each check has the units in use, the time until it has more room, with a forecast
 -- the time until its cost fits again, and the cells of its receipt.
 local function report(at)

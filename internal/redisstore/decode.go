@@ -164,9 +164,9 @@ func (r *reader) readings(tx *store.Tx, out *store.Outcome, base store.Receipt) 
 	clear(out.Readings)
 	if r.skip(waits) {
 		for i := range out.Readings {
-			wait := r.number(store.Forever)
+			c, wait := &tx.Checks[i], r.number(store.Forever)
 			out.Readings[i].Wait = wait
-			if wait > 0 && !tx.Checks[i].Shadow {
+			if !c.Admits(wait) && !c.Shadow {
 				out.Admitted = false
 			}
 		}

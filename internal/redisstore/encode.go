@@ -116,7 +116,7 @@ func sameCheck(a, b job, i int) bool {
 	if a.Op == store.Update {
 		return a.declaresTombstone(x) == b.declaresTombstone(y)
 	}
-	return x.Cost == y.Cost && x.Action == y.Action
+	return x.Cost == y.Cost && x.Action == y.Action && x.Early == y.Early
 }
 
 // These operations are Allow for a job that may take a short path.
@@ -214,7 +214,7 @@ func (in input) addChecks(j job) input {
 	return in
 }
 
-// addCheck adds what prepare reads in decide.lua, and then the check's waits.
+// addCheck adds what prepare reads in decide.lua, and then the check's waits, or how early it admits.
 func (in input) addCheck(j job, c *store.Check) input {
 	var extra, flags int64
 	switch c.Kind {
@@ -234,6 +234,9 @@ func (in input) addCheck(j job, c *store.Check) input {
 	start := len(in)
 	for i := range c.Waits.Len() {
 		in = in.add(c.Waits.At(i))
+	}
+	if c.Early > 0 {
+		in = in.add(int64(c.Early))
 	}
 	return in.setLength(start)
 }

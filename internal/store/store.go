@@ -110,6 +110,9 @@ type Check struct {
 	Cost    int64
 	Receipt *Receipt // for Refund and Renew
 	Action  Action
+	// Early lets a Bucket admit a call that would have to wait for no more than this. The
+	// cost is charged as debt, and the reading keeps that wait, for which the caller must sleep.
+	Early uint8
 	// SharesKey says that another check on the same counter pays for both. See Tx.Link.
 	SharesKey bool
 	// Prefetch lets package prefetch pay a decision's check from an allotment. Other stores ignore it.
@@ -117,6 +120,9 @@ type Check struct {
 	// Request is for the caller, to match checks to its requests. Stores ignore it.
 	Request uint8
 }
+
+// Admits reports whether the check admits a call that has the wait.
+func (c *Check) Admits(wait int64) bool { return wait <= int64(c.Early) }
 
 // SameKey reports whether two checks are on one counter.
 func (c *Check) SameKey(other *Check) bool { return c.Key == other.Key && c.Subject == other.Subject }
@@ -192,7 +198,7 @@ type LateReply struct {
 
 // A Reading is the state of a check's counter, after any charge.
 type Reading struct {
-	// Wait is above zero if the check refuses. Where no wait would help, it is the span.
+	// Wait is above zero if the check refuses, or admits early. Where no wait would help, it is the span.
 	Wait   int64
 	Used   int64 // at most N
 	Refill int64 // the time until Used next falls
@@ -225,7 +231,7 @@ type Order struct {
 
 // Charged reports whether the check paid, given that the transaction was admitted.
 func (tx *Tx) Charged(c *Check, wait int64) bool {
-	return wait == 0 && c.Action == PayOnAdmission && !c.SharesKey && !tx.Op.Peeks()
+	return c.Admits(wait) && c.Action == PayOnAdmission && !c.SharesKey && !tx.Op.Peeks()
 }
 
 // Uncharge takes the transaction's charges out of the readings, and returns the
@@ -233,6 +239,7 @@ func (tx *Tx) Charged(c *Check, wait int64) bool {
 func (tx *Tx) Uncharge(out *Outcome) (refunds []Check) {
 	for i := range out.Readings {
 		r := &out.Readings[i]
+		r.KeepEarlyCharge()
 		receipt := r.Receipt
 		if receipt.Units == 0 {
 			continue
@@ -253,6 +260,30 @@ func (r *Reading) Uncharge() {
 	if r.Used == 0 {
 		r.Refill = 0
 	}
+}
+
+// KeepEarlyCharge drops the receipt of a check that admitted early, so that it is not refunded.
+// Later calls may have been charged behind it, and a refund would let two of them go together.
+func (r *Reading) KeepEarlyCharge() {
+	if r.Wait > 0 {
+		r.Receipt = Receipt{}
+	}
+}
+
+// PostponeCharge makes the receipt of a bucket that admitted early that of a charge
+// at the end of its wait, when the bucket had just enough room.
+func (r *Reading) PostponeCharge(bucket *Shape) {
+	r.Receipt.At += r.Wait
+	r.Receipt.Detail = 0
+	if bucket.Span%bucket.Rate != 0 { // the wait was rounded up, and a refund must not credit that
+		r.Receipt.At--
+	}
+}
+
+// CountDown makes the reading older by a span.
+func (r *Reading) CountDown(span int64) {
+	r.Wait = max(r.Wait-span, 0)
+	r.Refill = max(r.Refill-span, 0)
 }
 
 // A CodeState is what became of a transaction's code.

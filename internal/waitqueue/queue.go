@@ -9,9 +9,10 @@ type queue[R any] struct {
 	// deadlines has the queued waiters that have one, and have not been dismissed.
 	deadlines waiterHeap[R]
 
-	room   []int64   // the least room that those admitted lately have seen, or nil
-	allFit bool      // every waiter has its turn, and there was room for all
-	opens  time.Time // the earliest time at which the first can be admitted, by its last refusal
+	room    []int64   // the least room that those admitted lately have seen, or nil
+	allFit  bool      // every waiter has its turn, and there was room for all
+	opens   time.Time // the earliest time at which the first can be admitted, by its last refusal
+	refusal *R        // that refusal
 }
 
 func newQueue[R any]() *queue[R] {

@@ -105,7 +105,8 @@ func (w *Waiter[R]) Refused(refusal *R, opens time.Time) (first bool) {
 		return false
 	}
 	q.setState(w, polling)
-	q.opens, q.room = opens, nil
+	q.opens, q.refusal = opens, refusal
+	q.room = nil
 	q.dismissLate(refusal, w.asked)
 	return true
 }
@@ -128,19 +129,19 @@ func (w *Waiter[R]) Hurry() {
 	w.set.queues[w.key].hurry()
 }
 
-// Leave takes the waiter out of its queue. If it was admitted, room is what it
-// saw left of each resource, and otherwise nil.
-func (w *Waiter[R]) Leave(room []int64) {
+// Leave takes the waiter out of its queue. If it was admitted, room is what it saw left of each
+// resource, and otherwise nil. It returns the latest refusal of a first waiter, or nil if it was in no queue.
+func (w *Waiter[R]) Leave(room []int64) *R {
 	w.set.mu.Lock()
 	defer w.set.mu.Unlock()
 	if w.state == outside {
-		return
+		return nil
 	}
 	q := w.set.queues[w.key]
 	q.setState(w, outside)
 	if q.first() == nil {
 		delete(w.set.queues, w.key)
-		return
+		return q.refusal
 	}
 	if q.room == nil {
 		q.room = room
@@ -149,6 +150,7 @@ func (w *Waiter[R]) Leave(room []int64) {
 		q.room[i] = min(q.room[i], room[i])
 	}
 	q.advance()
+	return q.refusal
 }
 
 func (w *Waiter[R]) signal() {
