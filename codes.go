@@ -244,7 +244,7 @@ func (c *Codes) Peek(ctx context.Context, t Target, also ...Request) (CodeStatus
 
 // Usage is [Limiter.Usage] for a support desk. It shows what the recipient has used of
 // Sends and Guesses, without and with a device token. An entry with a RetryAfter is a
-// limit that refuses now. It takes one round trip, and writes nothing.
+// limit that refuses now, unless it is a shadow. It takes one round trip, and writes nothing.
 //
 // For a Codes named "login", each entry's Limiter is "login.sends", "login.guesses",
 // "login.device.sends" or "login.device.guesses".

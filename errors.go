@@ -8,7 +8,7 @@ import (
 
 // Match these with [errors.Is]. No error quotes a subject, code or password.
 var (
-	// ErrInvalid says that the subject, cost or typed code is unusable.
+	// ErrInvalid says that the subject, cost, target or typed code is unusable.
 	// Nothing was charged.
 	ErrInvalid = engine.ErrInvalid
 	// ErrNever says that no wait would help: the cost is above a limit, or a

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log"
 	"net/mail"
 	"strings"
 	"time"
@@ -210,4 +211,23 @@ func ExampleWithHashedSubjects() {
 	keys := fmt.Sprintf("%s", must(conn.Do("KEYS", "*")))
 	fmt.Println(code.To, "is in Redis:", strings.Contains(keys, code.To))
 	// Output: +8613512345678 is in Redis: false
+}
+
+func ExampleCodes_Usage() {
+	ctx := context.Background()
+	server := must(embedded.StartAt(time.Now()))
+	defer server.Close()
+	secret := []byte(rand.Text() + rand.Text())
+	codes := must(limiter.NewCodes(server.Pool(), "login", limiter.CodesConfig{Secrets: [][]byte{secret}}))
+	must(codes.Issue(ctx, limiter.Target{To: "+86 135 1234 5678"}))
+
+	for _, u := range must(codes.Usage(ctx, "+8613512345678")) {
+		if u.RetryAfter > 0 && !u.Shadow {
+			fmt.Printf("%s: %d of %d used; locked for %v\n", u.Limiter, u.Used, u.Limit, u.RetryAfter)
+		}
+	}
+	if err := codes.Unlock(ctx, "+8613512345678"); err != nil {
+		log.Println(err)
+	}
+	// Output: login.sends: 1 of 1 used; locked for 1m0s
 }

@@ -132,7 +132,7 @@ func (l *Limiter) AllowN(ctx context.Context, subject string, n int) (res Result
 // The shortest timeout applies, and every observer is called. In an outage it
 // fails unless every limiter has [WithFailOpen] or [WithFallback].
 //
-// On a Cluster or a [Sharded] pool it charges the requests in order, and
+// On a Cluster or behind a sharding proxy it charges the requests in order, and
 // refunds them if a later one refuses. It may then briefly refuse too much,
 // but never admits too much. Put the request most likely to refuse first. Each
 // request then takes a round trip, where the rules of one limiter share one.
