@@ -7,8 +7,8 @@
 -- The reply is the time in microseconds, and then each job's answer: an error
 -- message, STALE, or its report.
 --
--- ARGV[2] and ARGV[3], if they are there, count the keys that belong to no job. The last
--- ARGV[2] keys are spent markers to delete, and the first ARGV[3] only choose a proxy's shard.
+-- Two more arguments are optional. The word "proxy" says that the first key only chooses a
+-- proxy's shard. A number says that so many keys at the end are spent markers to delete.
 -- A call with no other keys reads no clock, so the time in its reply is 0.
 --
 -- On a Cluster each job is a script call of its own, so whatever runs here
@@ -19,14 +19,16 @@
 local KEYS, call, input = KEYS, redis.call, ARGV[1]
 local SHORT_WINDOWS, SHORT_BUCKET, STALE = -1, -2, -1
 
-local done, keyCount = 0, #KEYS -- the jobs that have not run have the keys after `done`, up to keyCount
-if ARGV[2] then
-  done = ARGV[3] + 0
-  if ARGV[2] ~= '0' then
-    keyCount = keyCount - ARGV[2]
-    pcall(call, 'DEL', unpack(KEYS, keyCount + 1)) -- if this fails, they expire
-  end
-  if done == keyCount then
+local markers = ARGV[2]
+if markers == 'proxy' then
+  table.remove(KEYS, 1)
+  markers = ARGV[3]
+end
+local keyCount = #KEYS -- of the jobs
+if markers then
+  keyCount = keyCount - markers
+  pcall(call, 'DEL', unpack(KEYS, keyCount + 1)) -- if this fails, they expire
+  if keyCount == 0 then
     return {0}
   end
 end
@@ -51,6 +53,7 @@ local written = {}
 
 local reply = {micros, nil, nil, nil, nil, nil} -- with room for one job, so that it need not grow
 local size = 1 -- the cells of the reply that are filled
+local done = 0 -- the keys of the jobs that have run
 local position = 9 -- in the input, of the next run
 local counts = keyCount > 8 and {} -- counts repeat, so a large batch converts each text once
 local decide, muldiv, readDebt, addDebt -- made when first needed

@@ -17,22 +17,8 @@ func encode(args []any, jobs []job) []any {
 	if !slices.ContainsFunc(jobs, job.isDeletion) {
 		return append(appendKeys(args, jobs), inputOf(jobs))
 	}
-	others, deletions, markers := separateDeletions(jobs)
-	return append(appendKeys(args, slices.Concat(others, deletions)), inputOf(others), markers, 0)
-}
-
-// encodeForProxy is encode, with the proxy key of the jobs' hash tag before their own keys.
-func encodeForProxy(args []any, jobs []job) []any {
-	others, deletions, markers := separateDeletions(jobs)
-	at := len(args) // of the key count
-	args = appendKeys(args, slices.Concat(others, deletions))
-	args[at] = args[at].(int) + 1
-	args = slices.Insert(args, at+1, any(proxyKey(jobs[0])))
-	return append(args, inputOf(others), markers, 1)
-}
-
-// separateDeletions also counts the markers that they delete.
-func separateDeletions(jobs []job) (others, deletions []job, markers int) {
+	var others, deletions []job
+	markers := 0
 	for _, j := range jobs {
 		if j.isDeletion() {
 			deletions = append(deletions, j)
@@ -41,7 +27,18 @@ func separateDeletions(jobs []job) (others, deletions []job, markers int) {
 			others = append(others, j)
 		}
 	}
-	return others, deletions, markers
+	return append(appendKeys(args, slices.Concat(others, deletions)), inputOf(others), markers)
+}
+
+// encodeForProxy is encode, with a proxy key before the keys, and a word that says so after the input.
+func encodeForProxy(args []any, jobs []job) []any {
+	countAt := len(args)
+	args = encode(args, jobs)
+	count := args[countAt].(int)
+	inputAt := countAt + count + 1
+	args = slices.Insert(args, inputAt+1, "proxy")
+	args[countAt] = count + 1
+	return slices.Insert(args, countAt+1, any(proxyKey(jobs[0])))
 }
 
 // appendKeys appends the key count and the keys.
