@@ -104,3 +104,20 @@ func TestSpansThatFollowEachOtherOrStartAtAFirstCallAreFixed(t *testing.T) {
 		})
 	}
 }
+
+func TestOnAClockThatStandsStillAFixedRuleIsAskedAgainOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		asked, saleBegins := 0, time.Now().Add(time.Second/2)
+		l := limiterOfRule(t, func(_ string, now time.Time) Limit {
+			asked++
+			if now.Before(saleBegins) {
+				return Between(100, longAgo, farAhead)
+			}
+			return Between(500, saleBegins, farAhead) // another span, and not the same one that has moved
+		})
+		for range 10 {
+			storetest.Allow(t, l, "alice")
+		}
+		assert.Equal(t, 11, asked)
+	})
+}

@@ -82,10 +82,55 @@ func TestOneWaiterReachesARateThatIsNoWholeNumberOfMilliseconds(t *testing.T) {
 	}
 }
 
+func TestManyWaitersInOnePoolReachTheRateFromFarAway(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
+		l := build(t, distant(server, 60*ms), "test", Policy{Bucket(100, second, 1)})
+		checkRate(t, pace(t, 3*second, 60, l), 3*second, 100, 1)
+	})
+}
+
 func TestPrefetchedUnitsAreNeverChargedEarly(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l := build(t, memory.NewPool(), "test", Policy{Bucket(20_000, second, 256)}, WithPrefetch())
-		checkRate(t, pace(t, 1200*ms, 1, l), 1200*ms, 20_000, 256+256/32)
+	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
+		policy := Policy{Bucket(20_000, second, 1000)}
+		l, other := build(t, server, "test", policy, WithPrefetch()), build(t, &tap{Pool: server}, "test", policy)
+		for range 7 { // nearly hot
+			waitFor(t, l.For("all"))
+		}
+		require.NoError(t, other.Charge(ctx, "all", 1500))
+		for range 3 {
+			defer startWaiter(ctx, l.For("all").Cost(1))() //nolint:errcheck // it only has to end
+			assert.False(t, allow(t, l, "all").Allowed, "no allotment was fetched into the debt")
+		}
+	})
+}
+
+func TestNoWaiterIsChargedBeforeItsBucketIsNearlyFull(t *testing.T) {
+	asTimePasses(t, func(t *testing.T, pool Pool) {
+		l := build(t, pool, "test", Policy{Bucket(100, second, 6)})
+		inTurn(21, func(i int) {
+			if i < 20 {
+				waitFor(t, l.For("all"))
+				return
+			}
+			assert.Equal(t, 11, usageOf(t, l, "all")[0].Used, "the last was charged at a debt of 100 ms")
+		})
+	})
+}
+
+func TestAnAllowInTheBatchOfAWaiterIsNotChargedEarly(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
+		l := build(t, distant(server, 2*ms), "test", Policy{Bucket(10, second, 1), Window(9, hour)})
+		atOnce(40, func(i int) bool { return allow(t, l, fmt.Sprint(i)).Allowed })
+		inTurn(40, func(i int) {
+			if subject := fmt.Sprint(i); i%2 == 0 {
+				waitFor(t, l.For(subject))
+			} else {
+				assert.False(t, allow(t, l, subject).Allowed)
+			}
+		})
+		for i := range 40 {
+			assert.Equal(t, 7+i%2, left(t, l, fmt.Sprint(i))[1], i)
+		}
 	})
 }
 
@@ -185,5 +230,19 @@ func TestTheRefundOfAnEarlyChargeIsThatOfOneOnTime(t *testing.T) {
 			require.NoError(t, res.Refund(ctx))
 			assert.Equal(t, wait, peek(t, l, "alice").RetryAfter, work)
 		}
+	})
+}
+
+func TestTheRefundOfAnEarlyChargeCreditsNoRounding(t *testing.T) {
+	asTimePasses(t, func(t *testing.T, pool Pool) {
+		l := build(t, pool, "test", Policy{Bucket(3, second, 1)})
+		allow(t, l, "alice")
+		res := waitFor(t, l.For("alice"))
+		next := startWaiter(ctx, l.For("alice"))
+		time.Sleep(240 * ms) // the next is charged by now
+		require.NoError(t, res.Refund(ctx))
+		assert.Equal(t, 334*ms, peek(t, l, "alice").RetryAfter, "the next one's unit is whole")
+		_, err := next()
+		assert.NoError(t, err)
 	})
 }

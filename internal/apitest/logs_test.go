@@ -48,3 +48,20 @@ func TestASettlementOverTheBoundOfLogsDoesNotCountAsTheFirst(t *testing.T) {
 	require.NoError(t, res.Settle(ctx, l.For("a").Cost(6000)))
 	assert.Equal(t, 4000, left(t, l, "a")[0])
 }
+
+func TestACostAboveALimitOfARulesOwnComesBeforeTheBoundOfLogs(t *testing.T) {
+	l := build(t, memory.NewPool(), "test", append(logs(11), hidden(Between(5, noon, noon.AddDate(100, 0, 0)))))
+	_, err := l.AllowN(ctx, "a", 10_000)
+	assert.ErrorIs(t, err, ErrNever)
+}
+
+func TestACreditDoesNotCountTowardsTheBoundOfLogs(t *testing.T) {
+	pool := memory.NewPool()
+	mixed := logs(2)
+	for i := range 14 {
+		mixed = append(mixed, Window(10_000, time.Duration(i+1)*hour))
+	}
+	lower, higher := build(t, pool, "lower", logs(10)), build(t, pool, "higher", mixed)
+	res := admit(t, lower.For("a").Cost(9000), higher.For("a"))
+	assert.NoError(t, res.Settle(ctx, lower.For("a").Cost(0), higher.For("a").Cost(9000)))
+}

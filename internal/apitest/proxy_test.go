@@ -25,6 +25,7 @@ type proxy struct {
 	shards    []*redis.Pool
 	questions atomic.Int64
 	dials     atomic.Int64
+	closes    atomic.Bool // it hangs up on every command
 	// answer is what the question gets. If that is nil, the first shard gets the question.
 	answer func() error
 	// reply, if set, may give an error in place of a script's reply.
@@ -64,7 +65,7 @@ func (c *proxyConn) Do(command string, args ...any) (any, error) {
 	time.Sleep(ms)
 	shard := 0
 	switch {
-	case command == "QUIT" || c.err != nil:
+	case command == "QUIT" || c.err != nil || c.closes.Load():
 		c.err = io.EOF
 		return nil, c.err
 	case command == "PING":
@@ -193,6 +194,17 @@ func TestAnOutageOrARejectionSaysNothingOfAProxy(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAHangUpSaysNothingOfAProxyUnlessAPingWorks(t *testing.T) {
+	onProxy(t, 1, func() error { return nil }, func(t *testing.T, p *proxy, pool *redis.Pool) {
+		l := build(t, pool, "test", plenty, WithFailOpen())
+		p.closes.Store(true)
+		assert.True(t, allow(t, l, "alice").Degraded)
+		p.closes.Store(false)
+		time.Sleep(second)
+		assert.Equal(t, 1, p.scriptsOfADecision(t, l))
+	})
 }
 
 func TestAShardThatIsNotServingIsAnOutageForItsSubjectsAlone(t *testing.T) {
