@@ -8,29 +8,43 @@ import (
 
 // The start and end of a Between name its counter. If a rule moves them with the time that it
 // is given, every call has a new counter, and nothing is limited. This file finds such a rule.
-// It asks the rule a second time only if an edge looks as if it came from that time.
+// It asks the rule again only if an edge looks as if it came from that time.
 
 // edges are the start and the end that Between was given, in Unix nanoseconds.
 type edges [2]int64
 
 var errMovingEdge = errors.New("the start or end of its Between moves with now, so it would limit nothing; " +
-	"round them to fixed times, as time.Time.Truncate does, or use Window")
+	"use Window, or round the start down to the length of the span, as in now.Truncate(time.Hour)")
 
-// checkEdges returns an error if the Between of an answer moves. The previous answer may be nil.
-func (r *changingRule) checkEdges(ctx context.Context, subject string, a, previous *answer) error {
-	if !a.hasNanosecondsOfNow() && !a.keptPaceWith(previous) {
-		return nil
+// checkEdges returns an error if the Between of a new answer moves.
+func (r *changingRule) checkEdges(ctx context.Context, subject string, a *answer) error {
+	previous := r.latestBetween.Load()
+	switch {
+	case previous != nil && previous.provedFixed && previous.given.edges == a.given.edges:
+		a.provedFixed = true
+	case a.hasNanosecondsOfNow() || a.keptPaceWith(previous):
+		if r.moves(ctx, subject, a) {
+			return errMovingEdge
+		}
+		a.provedFixed = true
 	}
-	a.askedAgain = true
+	r.latestBetween.Store(a)
+	return nil
+}
+
+// moves asks the rule about a later time, and reports whether an edge has followed it.
+func (r *changingRule) moves(ctx context.Context, subject string, a *answer) bool {
 	step := a.stepWithinSpan()
 	if step == 0 {
-		return nil
+		return false
 	}
 	later, err := r.rule.Limit(ctx, subject, a.askedAt.Add(step))
-	if err == nil && later.kind == between && a.given.edges.movedTo(later.edges, step) {
-		return errMovingEdge
+	if err != nil || later.kind != between || !a.given.edges.movedTo(later.edges, step) {
+		return false
 	}
-	return nil
+	// A rule that stores its first now may read it back rounded, but then it keeps to that.
+	again, err := r.rule.Limit(ctx, subject, a.askedAt)
+	return err == nil && again.edges != later.edges
 }
 
 // hasNanosecondsOfNow reports whether an edge has the same fraction of a millisecond as the
@@ -44,7 +58,7 @@ func (a *answer) hasNanosecondsOfNow() bool {
 // keptPaceWith reports whether an edge has moved as far as the time has since an earlier
 // answer. If it has moved at all, the rule may have rounded it to a second.
 func (a *answer) keptPaceWith(earlier *answer) bool {
-	if earlier == nil || earlier.given.kind != between {
+	if earlier == nil {
 		return false
 	}
 	elapsed := time.Duration(a.askedAt.UnixNano() - earlier.askedAt.UnixNano())

@@ -67,6 +67,21 @@ func TestABetweenThatMovesInWholeSecondsIsAnError(t *testing.T) {
 	})
 }
 
+func TestOtherLimitsBetweenItsCallsDoNotHideAMovingBetween(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := limiterOfRule(t, func(plan string, now time.Time) Limit {
+			if plan == "paid" {
+				return Window(100, time.Hour)
+			}
+			return Between(3, now, now.Add(time.Hour))
+		})
+		storetest.Allow(t, l, "free")
+		storetest.Allow(t, l, "paid")
+		_, err := l.Allow(t.Context(), "free")
+		assert.ErrorContains(t, err, "Between moves with now")
+	})
+}
+
 func TestARuleWithFixedEdgesIsAskedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		asked := 0
@@ -89,6 +104,12 @@ func TestSpansThatFollowEachOtherOrStartAtAFirstCallAreFixed(t *testing.T) {
 		"each second": func(_ string, now time.Time) Limit {
 			return Between(1, now.Truncate(time.Second), now.Truncate(time.Second).Add(time.Second))
 		},
+		"a trial whose start is stored rounded up": func(subject string, now time.Time) Limit {
+			if first, found := firstCalls.LoadOrStore("rounded "+subject, now.Add(time.Microsecond)); found {
+				now = first.(time.Time)
+			}
+			return Between(1, now.Add(-time.Hour), farAhead)
+		},
 		"a trial": func(subject string, now time.Time) Limit {
 			first, _ := firstCalls.LoadOrStore(subject, now)
 			return Between(1, first.(time.Time), first.(time.Time).Add(time.Hour))
@@ -98,6 +119,7 @@ func TestSpansThatFollowEachOtherOrStartAtAFirstCallAreFixed(t *testing.T) {
 			l := limiterOfRule(t, rule)
 			for _, subject := range []string{"a", "b", "c", "d", "e", "f"} {
 				require.True(t, storetest.Allow(t, l, subject).Allowed, name)
+				storetest.Allow(t, l, subject)
 				require.False(t, storetest.Allow(t, l, subject).Allowed, name)
 				time.Sleep(999_999_999)
 			}
@@ -108,15 +130,15 @@ func TestSpansThatFollowEachOtherOrStartAtAFirstCallAreFixed(t *testing.T) {
 func TestOnAClockThatStandsStillAFixedRuleIsAskedAgainOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		asked, saleBegins := 0, time.Now().Add(time.Second/2)
-		l := limiterOfRule(t, func(_ string, now time.Time) Limit {
+		l := limiterOfRule(t, func(subject string, now time.Time) Limit {
 			asked++
 			if now.Before(saleBegins) {
-				return Between(100, longAgo, farAhead)
+				return Between(100*len(subject), longAgo, farAhead)
 			}
 			return Between(500, saleBegins, farAhead) // another span, and not the same one that has moved
 		})
-		for range 10 {
-			storetest.Allow(t, l, "alice")
+		for i := range 10 {
+			storetest.Allow(t, l, []string{"al", "al", "alice"}[i%3])
 		}
 		assert.Equal(t, 11, asked)
 	})

@@ -79,7 +79,8 @@ func WithTimeout(d time.Duration) Option {
 // WithNormalizer passes every subject through f, so that all spellings of it
 // share one quota. The subject must have 1 to 512 bytes before and after.
 // An error from f is returned wrapped, and matches [ErrInvalid].
-// Several normalizers are applied in the order given.
+// Several normalizers are applied in the order given. For [Codes], they take
+// the place of the default that [Target] describes.
 func WithNormalizer(f func(string) (string, error)) Option {
 	return func(o *options) error {
 		o.normalize = append(o.normalize, f)

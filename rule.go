@@ -218,7 +218,8 @@ type changingRule struct {
 	rule   Rule
 	source engine.Source
 	keys   keyspace
-	latest atomic.Pointer[answer]
+
+	latest, latestBetween atomic.Pointer[answer]
 }
 
 // An answer is a limit as a rule gave it, and the same in the engine's terms.
@@ -226,8 +227,8 @@ type answer struct {
 	given Limit
 	limit *engine.Limit
 
-	askedAt    time.Time
-	askedAgain bool // see edges.go
+	askedAt     time.Time
+	provedFixed bool // see edges.go
 }
 
 func (r *changingRule) Ask(ctx context.Context, subject string, clock *engine.Clock) (*engine.Limit, error) {
@@ -236,8 +237,7 @@ func (r *changingRule) Ask(ctx context.Context, subject string, clock *engine.Cl
 	if err != nil {
 		return nil, err
 	}
-	latest := r.latest.Load()
-	if latest != nil && latest.given == given && latest.holdsAt(now) {
+	if latest := r.latest.Load(); latest != nil && latest.given == given && latest.holdsAt(now) {
 		return latest.limit, nil
 	}
 	limit := given
@@ -249,7 +249,7 @@ func (r *changingRule) Ask(ctx context.Context, subject string, clock *engine.Cl
 	}
 	fresh := &answer{given: given, limit: limit.forEngine(r.keys, r.source), askedAt: now}
 	if given.kind == between {
-		if err := r.checkEdges(ctx, subject, fresh, latest); err != nil {
+		if err := r.checkEdges(ctx, subject, fresh); err != nil {
 			return nil, err
 		}
 	}
@@ -263,7 +263,7 @@ func (a *answer) holdsAt(t time.Time) bool {
 	case a.given.followsCalendar():
 		return a.limit.Start <= t.UnixMilli() && t.UnixMilli() < a.limit.Start+a.limit.Span
 	case a.given.kind == between: // on a clock that stands still, a moving one is repeated too
-		return a.askedAgain || !t.Equal(a.askedAt)
+		return a.provedFixed || !t.Equal(a.askedAt)
 	}
 	return true
 }

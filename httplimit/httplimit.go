@@ -64,7 +64,7 @@ func MiddlewareAll(f func(*http.Request) ([]limiter.Request, error), opts ...Opt
 }
 
 // A setupError is a mistake in the program that shows only when a request comes. The
-// default answer has its text, so that must hold nothing of the request.
+// default answer has its text, so that must quote nothing of the request.
 type setupError string
 
 func (e setupError) Error() string { return string(e) }

@@ -2,6 +2,7 @@ package httplimit
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -71,24 +72,36 @@ func ByIPHeader(name string, trustedProxies ...netip.Prefix) KeyFunc {
 
 // byPeer keys a request by its peer, unless the header shows that the peer is a proxy.
 func byPeer(header string) KeyFunc {
-	errProxy := setupError("httplimit: this request came through a proxy, which set " + header + ", so all its clients would share one quota. " +
-		`Give ByIP or ByIPHeader the proxy's network, such as netip.MustParsePrefix("10.0.0.0/8"), or netip.Prefix{} to ignore the header`)
 	return func(r *http.Request) (string, error) {
 		peer := parseHop(r.RemoteAddr)
-		isLocal := isInternal(peer) || (!peer.IsValid() && onUnixSocket(r))
-		if isLocal && len(r.Header.Values(header)) > 0 {
-			return "", errProxy
+		if len(r.Header.Values(header)) == 0 {
+			return keyOf(peer)
+		}
+		if !peer.IsValid() && onUnixSocket(r) {
+			return "", unnamedProxy(header, `any network, such as netip.MustParsePrefix("127.0.0.0/8"), to trust the Unix socket`)
+		}
+		for _, network := range internalNetworks {
+			if network.Contains(peer) {
+				remedy := fmt.Sprintf("the proxy's network, which is within netip.MustParsePrefix(%q), or netip.Prefix{} to ignore the header", network)
+				return "", unnamedProxy(header, remedy)
+			}
 		}
 		return keyOf(peer)
 	}
 }
 
-// sharedSpace is RFC 6598's, which clouds use for their load balancers.
-var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
+func unnamedProxy(header, remedy string) error {
+	return setupError("httplimit: this request came through a proxy, which set " + header +
+		", so all its clients would share one quota. Give ByIP or ByIPHeader " + remedy)
+}
 
-// isInternal reports whether addr cannot be that of a client on the Internet.
-func isInternal(addr netip.Addr) bool {
-	return addr.IsLoopback() || addr.IsPrivate() || addr.IsLinkLocalUnicast() || sharedSpace.Contains(addr)
+// No client on the Internet has an address in internalNetworks.
+var internalNetworks = []netip.Prefix{
+	netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128"), // loopback
+	netip.MustParsePrefix("169.254.0.0/16"), netip.MustParsePrefix("fe80::/10"), // link-local
+	netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("172.16.0.0/12"), // private
+	netip.MustParsePrefix("192.168.0.0/16"), netip.MustParsePrefix("fc00::/7"), // private
+	netip.MustParsePrefix("100.64.0.0/10"), // RFC 6598, which clouds use for their load balancers
 }
 
 func keyOf(client netip.Addr) (string, error) {

@@ -129,7 +129,10 @@ func TestAProxyThatWasNotNamedIsAnError(t *testing.T) {
 		"169.254.1.1:1", "[fe80::1%eth0]:1", "100.64.0.1:1", "100.127.255.255:1", "@",
 	} {
 		_, err := httplimit.ByIP()(from(peer, forwardedFor, "203.0.113.7"))
-		assert.ErrorContains(t, err, "Give ByIP", peer)
+		require.ErrorContains(t, err, "Give ByIP", peer)
+		offered := netip.MustParsePrefix(strings.Split(err.Error(), `"`)[1])
+		key, _ := httplimit.ByIP(offered)(from(peer, forwardedFor, "203.0.113.7"))
+		assert.Equal(t, "203.0.113.7", key, "the remedy works as it stands")
 		_, err = httplimit.ByIPHeader("x-real-ip")(from(peer, "X-Real-IP", "203.0.113.7"))
 		assert.ErrorContains(t, err, "x-real-ip", peer)
 	}

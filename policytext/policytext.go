@@ -18,7 +18,7 @@
 // [limiter.Limit.Shadow], or both. Rules are joined by "and", a comma, a
 // semicolon or a new line, and empty rules are skipped. A "#" starts a comment,
 // to the end of the line. Letter case and extra spaces do not matter, except in
-// zones and names.
+// zones, names and the unit "m".
 //
 // The units are ms, s, sec, m, min, h, hr, d and the full words, and any Go
 // duration works. "10/day" is an error, because it could mean a calendar day

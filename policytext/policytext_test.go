@@ -134,7 +134,7 @@ var rejected = map[string]string{
 	"10/day in UTC+5.5":                "not an offset",
 	"10/day in UTC+8:60":               "not an offset",
 	"10/day in UTC+":                   "not an offset",
-	"10/day in Asia/Shanghai +8":       "unknown time zone",
+	"10/day in Etc/GMT +8":             `unexpected "+8"`,
 	"1000/1M":                          `"minute" or "month"`,
 	"20/M":                             `"minute" or "month"`,
 	"20 per 1 M in UTC":                `"minute" or "month"`,

@@ -19,7 +19,8 @@ var (
 
 func (p *parser) zone() *time.Location {
 	name := p.next(`a time zone, as in "10/day in UTC" or "10/day in Asia/Shanghai"`)
-	if offsetStart.MatchString(p.peek()) && !offsetStart.MatchString(name) { // "UTC +8"
+	isUTC := strings.EqualFold(name, "UTC") || strings.EqualFold(name, "GMT")
+	if isUTC && offsetStart.MatchString(p.peek()) { // "UTC +8"
 		name += p.next("an offset")
 	}
 	if offsetStart.MatchString(name) {

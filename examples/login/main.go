@@ -42,7 +42,7 @@ func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "the address to listen on")
 	countries := flag.String("countries", "CN,US,GB", "the countries to send to; the first needs no + prefix")
 	flag.StringVar(&cfg.reviewer, "reviewer", "", "a `number,code,last-day` that signs in with no SMS, such as +12015550123,246810,2027-01-31")
-	flag.Func("proxy", "the `network` of a trusted reverse proxy, such as 10.0.0.0/8; may be repeated", func(text string) error {
+	flag.Func("proxy", "the `network` of a trusted reverse proxy, such as 127.0.0.1/32 or 10.0.0.0/8; may be repeated", func(text string) error {
 		prefix, err := netip.ParsePrefix(text)
 		cfg.proxies = append(cfg.proxies, prefix)
 		return err

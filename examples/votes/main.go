@@ -32,7 +32,7 @@ var choices = []string{"tea", "coffee"}
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "the address to listen on")
 	var proxies []netip.Prefix
-	flag.Func("proxy", "the `network` of a trusted reverse proxy, such as 10.0.0.0/8; may be repeated", func(text string) error {
+	flag.Func("proxy", "the `network` of a trusted reverse proxy, such as 127.0.0.1/32 or 10.0.0.0/8; may be repeated", func(text string) error {
 		prefix, err := netip.ParsePrefix(text)
 		proxies = append(proxies, prefix)
 		return err

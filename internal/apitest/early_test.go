@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/gomodule/redigo/redis"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -84,7 +85,9 @@ func TestOneWaiterReachesARateThatIsNoWholeNumberOfMilliseconds(t *testing.T) {
 
 func TestManyWaitersInOnePoolReachTheRateFromFarAway(t *testing.T) {
 	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
-		l := build(t, distant(server, 60*ms), "test", Policy{Bucket(100, second, 1)})
+		far := distant(server, 60*ms)
+		pool := &redis.Pool{MaxIdle: 32, Dial: func() (redis.Conn, error) { return far.GetContext(ctx) }}
+		l := build(t, pool, "test", Policy{Bucket(100, second, 1)})
 		checkRate(t, pace(t, 3*second, 60, l), 3*second, 100, 1)
 	})
 }
@@ -98,7 +101,8 @@ func TestPrefetchedUnitsAreNeverChargedEarly(t *testing.T) {
 		}
 		require.NoError(t, other.Charge(ctx, "all", 1500))
 		for range 3 {
-			defer startWaiter(ctx, l.For("all").Cost(1))() //nolint:errcheck // it only has to end
+			go waitFor(t, l.For("all"))
+			synctest.Wait()
 			assert.False(t, allow(t, l, "all").Allowed, "no allotment was fetched into the debt")
 		}
 	})
