@@ -172,8 +172,9 @@ func (l *Limiter) WaitN(ctx context.Context, subject string, n int) (Result, err
 // a [Concurrent] slot never makes it give up early, because one may be freed.
 //
 // In one process, the waiters for the same limiters and subjects are served in
-// order of arrival, whatever their costs. There is no order among processes, or
-// among waiters for other subjects, so a waiter can starve.
+// order of arrival, whatever their costs, though those who ask in one round trip can
+// pass each other. There is no order among processes, or among waiters for other
+// subjects, so a waiter can starve.
 //
 // To reach the rate of a [Bucket] with a small burst, a waiter is charged up to 100 ms
 // early, and sleeps for the rest. If it is cancelled then, it gets all back but the

@@ -123,8 +123,11 @@ func (p *prober) findAll(subjects []string) probe {
 // checkProxy looks for a proxy that passes for a server, and sends a script to the shard of its
 // first key. The script then does not find keys that inspect wrote to other shards.
 func (p *prober) checkProxy(ctx context.Context, subjects []string) error {
-	if p.sharded() {
+	switch {
+	case p.client.BehindProxy():
 		return nil
+	case p.driver.Sharded:
+		return p.checkHashTags(ctx, subjects)
 	}
 	found, err := p.send(ctx, 0, p.findAll(subjects))
 	switch {
@@ -133,7 +136,27 @@ func (p *prober) checkProxy(ctx context.Context, subjects []string) error {
 	case err != nil:
 		return p.explain(ctx, subjects[0], fmt.Errorf("a script with keys of several subjects failed, so a sharding proxy needs limiter.Sharded: %w", err))
 	case p.misplaced(ctx, subjects, found):
-		return errors.New("calls would be counted on the wrong shard, because the pool leads to a sharding proxy: wrap it in limiter.Sharded")
+		return errUnmarkedProxy
+	}
+	return nil
+}
+
+var errUnmarkedProxy = errors.New("calls would be counted on the wrong shard, because the pool leads to a sharding proxy: wrap it in limiter.Sharded")
+
+// checkHashTags is checkProxy for a client that keeps each script call to one hash tag anyway.
+func (p *prober) checkHashTags(ctx context.Context, subjects []string) error {
+	replies, err := p.sendEach(ctx, subjects, func(subject string) probe {
+		return probe{"find", []string{p.key(subject) + subject, p.key(subject)}} // two keys with one hash tag
+	})
+	if err != nil {
+		return err
+	}
+	found := make([]string, len(subjects))
+	for i, reply := range replies {
+		found[i] = reply[1]
+	}
+	if p.misplaced(ctx, subjects, found) {
+		return errUnmarkedProxy
 	}
 	return nil
 }

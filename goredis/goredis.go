@@ -36,7 +36,7 @@ var _ limiter.Pool = (*Pool)(nil)
 // dialer or credentials provider becomes an error, except on a goroutine that
 // go-redis starts, as for the pipeline of a Cluster or Ring.
 //
-// Any client but a [*redis.Client] counts as [limiter.Sharded]. A Ring moves
+// Any client but a [*redis.Client] is taken to have shards: see [limiter.AllowAll]. A Ring moves
 // the subjects of a dead shard to other shards, where their counters start
 // from zero. A client that hides its Options, such as an AutoPipeliner, has one
 // circuit breaker for all its servers, and its full pool looks like an outage.

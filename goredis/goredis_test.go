@@ -402,3 +402,13 @@ func TestAClientThatHidesItsOptionsIsTestedAfterAnOutage(t *testing.T) {
 	_, err = n.Conn(t.Context(), driver.Check{Ping: true, PingNew: true})
 	assert.NoError(t, err)
 }
+
+func TestShardedMarksAWrappedClientAsAProxyToo(t *testing.T) {
+	client := closing(t, kinds["embedded"](miniredis.RunT(t).Addr(), nil))
+	client.AddHook(hook(func(cmd redis.Cmder) error {
+		assert.Contains(t, cmd.Args(), "rl:{sms:alice}:shard")
+		return nil
+	}))
+	_, err := build(t, limiter.Sharded(NewPool(client))).Allow(t.Context(), "alice")
+	require.NoError(t, err)
+}

@@ -96,15 +96,14 @@ func TestPrefetchedUnitsAreNeverChargedEarly(t *testing.T) {
 	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
 		policy := Policy{Bucket(20_000, second, 1000)}
 		l, other := build(t, server, "test", policy, WithPrefetch()), build(t, &tap{Pool: server}, "test", policy)
-		for range 7 { // nearly hot
+		for range 8 { // the next call fetches
 			waitFor(t, l.For("all"))
 		}
 		require.NoError(t, other.Charge(ctx, "all", 1500))
-		for range 3 {
-			go waitFor(t, l.For("all"))
-			synctest.Wait()
-			assert.False(t, allow(t, l, "all").Allowed, "no allotment was fetched into the debt")
-		}
+		result := startWaiter(ctx, l.For("all"))
+		assert.False(t, allow(t, l, "all").Allowed, "no allotment was fetched into the debt")
+		_, err := result()
+		assert.NoError(t, err)
 	})
 }
 
@@ -188,6 +187,44 @@ func TestAWaiterIsNotChargedEarlyAcrossShardsOrBeyondItsDeadline(t *testing.T) {
 		assert.Equal(t, 50*ms, peek(t, l, "alice").RetryAfter)
 		_, err = result()
 		assert.NoError(t, err)
+	})
+}
+
+func TestAWaiterIsNotChargedIfItsDeadlineWouldEndTheSleep(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
+		policy := Policy{Bucket(20, second, 1), Window(9, hour)}
+		pool := distant(server, 10*ms)
+		l := build(t, pool, "test", policy)
+		giveUp := func(subject string) {
+			hurried, cancel := context.WithTimeout(ctx, 45*ms) // the wait is 40 ms, and the reply takes 10
+			defer cancel()
+			res, err := l.Wait(hurried, subject)
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+			assert.Equal(t, []any{false, 40 * ms, 8}, []any{res.Allowed, res.RetryAfter, res.Rules[1].Remaining})
+			assert.NoError(t, hurried.Err(), "it gave up at once")
+			require.NoError(t, Flush(ctx, pool))
+			assert.Equal(t, 8, left(t, l, subject)[1])
+		}
+		allow(t, l, "first")
+		giveUp("first") // the round trip is not known yet, so this one is charged and refunded
+		time.Sleep(second)
+		waitFor(t, l.For("later"))
+		giveUp("later")
+		assert.LessOrEqual(t, peek(t, l, "later").RetryAfter, 20*ms, "the bucket was not charged either")
+	})
+}
+
+func TestWaitersWithDeadlinesKeepTheRateUnderOverload(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
+		l := build(t, distant(server, 2*ms), "test", Policy{Bucket(100, second, 1)})
+		admitted := atOnce(1000, func(i int) bool {
+			time.Sleep(time.Duration(i) * 2007 * time.Microsecond) // five times the rate, for two seconds
+			hurried, cancel := context.WithTimeout(ctx, 300*ms)
+			defer cancel()
+			res, _ := l.Wait(hurried, "all")
+			return res.Allowed
+		})
+		assert.InDelta(t, 225, admitted, 6, "the bucket allows 231 by the last deadline")
 	})
 }
 

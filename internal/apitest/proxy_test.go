@@ -26,6 +26,7 @@ type proxy struct {
 	questions atomic.Int64
 	dials     atomic.Int64
 	closes    atomic.Bool // it hangs up on every command
+	dialTakes time.Duration
 	// answer is what the question gets. If that is nil, the first shard gets the question.
 	answer func() error
 	// reply, if set, may give an error in place of a script's reply.
@@ -45,6 +46,7 @@ func onProxy(t *testing.T, shards int, answer func() error, test func(t *testing
 		defer time.Sleep(2 * minute) // lets markers be deleted
 		test(t, p, &redis.Pool{MaxIdle: 8, Dial: func() (redis.Conn, error) {
 			p.dials.Add(1)
+			time.Sleep(p.dialTakes)
 			conn, _ := (&tap{Pool: &proxyConn{proxy: p}}).GetContext(ctx) // for its pipelines
 			return conn, nil
 		}})
@@ -204,6 +206,28 @@ func TestAHangUpSaysNothingOfAProxyUnlessAPingWorks(t *testing.T) {
 		p.closes.Store(false)
 		time.Sleep(second)
 		assert.Equal(t, 1, p.scriptsOfADecision(t, l))
+	})
+}
+
+func TestAProxyIsFoundEvenIfADialOutlastsEveryCall(t *testing.T) {
+	onProxy(t, 1, hangUp, func(t *testing.T, p *proxy, pool *redis.Pool) {
+		p.dialTakes = 300 * ms
+		l := build(t, pool, "test", plenty, WithFailOpen(), WithTimeout(100*ms))
+		for range 100 {
+			_, _ = l.Allow(ctx, "alice")
+			time.Sleep(50 * ms)
+		}
+		assert.False(t, allow(t, l, "alice").Degraded)
+	})
+}
+
+func TestARepeatedQuestionThatFailsCostsNoCall(t *testing.T) {
+	answer := hangUp()
+	onProxy(t, 1, func() error { return answer }, func(t *testing.T, _ *proxy, pool *redis.Pool) {
+		l := build(t, pool, "test", plenty)
+		allow(t, l, "alice")
+		answer = redis.Error("NOAUTH Authentication required.")
+		allow(t, l, "alice")
 	})
 }
 

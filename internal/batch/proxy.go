@@ -28,9 +28,8 @@ func (c *Client[J]) encoder() func(args []any, jobs []J) []any {
 
 // ask asks the question on conn, and reports whether conn can still take a batch. If not, it has closed it.
 func (n *node[J]) ask(w *worker[J], conn connection) bool {
-	deadline := n.deadlineOfQueue()
 	question := []driver.Command{{Args: []any{"EVALSHA", NoSuchScript, 0}}} // Envoy would take a further argument for a key
-	conn.do(deadline, question)
+	conn.do(n.deadlineOfQueue(), question)
 	err := question[0].Err
 	fault := driver.FaultOf(err)
 	if fault == driver.NoScript {
@@ -41,11 +40,13 @@ func (n *node[J]) ask(w *worker[J], conn connection) bool {
 	conn.close(fault == driver.Demoted)
 	n.mu.Lock()
 	n.distrustIdle() // a proxy may hang up after its reply
+	callsNeedAnswer := !n.detector.Known()
 	n.mu.Unlock()
-	if err := n.outageBehind(err, deadline); err != nil {
-		time.Sleep(n.connectFailed(w, driver.MarkNotRun(err)))
-	} else {
+	switch outage := n.outageBehind(err); {
+	case outage == nil:
 		n.noteAnswerToQuestion(n.detector.Refused)
+	case callsNeedAnswer:
+		time.Sleep(n.connectFailed(w, driver.MarkNotRun(outage)))
 	}
 	return false
 }
@@ -64,10 +65,10 @@ func (n *node[J]) deadlineOfQueue() time.Time {
 
 // outageBehind returns the outage or rejection for which the question failed with err.
 // It returns nil if the question itself was refused.
-func (n *node[J]) outageBehind(err error, deadline time.Time) error {
+func (n *node[J]) outageBehind(err error) error {
 	switch {
 	case driver.FaultOf(err) == driver.Broken:
-		return n.probe(min(time.Until(deadline), dialTimeout))
+		return n.probe(dialTimeout) // like a slow dial, it may outlast these callers and serve later ones
 	case isReply(err) && !driver.NotRun(err): // a server's own reasons all say that nothing ran
 		return nil
 	}
@@ -99,8 +100,8 @@ func (n *node[J]) reportNotServing(cause error) error {
 // help only if it is no sharding proxy after all, and its address now leads to the new master.
 const discardEvery = time.Second
 
-// mayDiscard reports whether a connection that has met a demoted master is closed.
-func (n *node[J]) mayDiscard(now time.Time) bool {
+// claimDiscard reports whether a connection that has met a demoted master is closed, and notes that.
+func (n *node[J]) claimDiscard(now time.Time) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.client.BehindProxy() && now.Sub(n.lastDiscard) < discardEvery {

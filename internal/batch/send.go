@@ -90,7 +90,7 @@ func (n *node[J]) exchange(w *worker[J], conn connection, ioDeadline time.Time, 
 	conn.do(ioDeadline, b.commands)
 	now := time.Now()
 	outcome := b.decode(n.client, now)
-	outcome.discard = outcome.discard && n.mayDiscard(now)
+	outcome.discard = outcome.discard && n.claimDiscard(now)
 	conn.close(outcome.discard)
 
 	n.mu.Lock()

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 	"weak"
 
@@ -27,6 +28,8 @@ type Backend struct {
 	waiters  waitqueue.Set[Decision]
 	pending  pendingUpdates
 	work     unfinishedWork
+
+	waitersRoundTrip atomic.Int64 // a time.Duration
 }
 
 func newBackend(pool redigo.Pool) (*Backend, error) {

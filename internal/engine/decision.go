@@ -37,10 +37,11 @@ func DecideWithCode(ctx context.Context, op store.Op, requests []Request, code *
 
 // A query is what a decision is asked.
 type query struct {
-	op       store.Op
-	early    uint8 // for a waiter, how many milliseconds before its admission it may be charged: see early.go
-	requests []Request
-	code     *store.Code // nil unless op needs one
+	op           store.Op
+	ofWaiter     bool  // a bucket may charge it early: see early.go
+	longestSleep uint8 // in milliseconds, after an early charge
+	requests     []Request
+	code         *store.Code // nil unless op needs one
 }
 
 // fitOneStep reports whether two requests, given by their indexes, can be in one step.
@@ -96,6 +97,9 @@ type Decision struct {
 	// Charged says that there is work to refund, settle or hold: see [Admission.Init].
 	Charged bool
 
+	// lookahead is how long before it has room the bucket would charge a waiter that has no deadline.
+	lookahead int64
+
 	onShare []int // the indexes of the requests that went to their limiter's share
 	spare   *step // kept when d is cleared, so that its next use needs no new step
 }
@@ -107,7 +111,6 @@ type Reading struct {
 	Limiter *Limiter
 	Request int   // the index of the request
 	Cost    int64 // in this limit's units
-	early   int64 // as in its check
 }
 
 // Clear makes d refuse, and drops all that it refers to. It keeps its buffers.
@@ -146,6 +149,7 @@ func (d *Decision) collect(ctx context.Context, q *query, steps ...*step) {
 		slices.SortStableFunc(d.Readings, func(a, b Reading) int { return cmp.Compare(a.Request, b.Request) })
 	}
 	d.Code = steps[len(steps)-1].out.Code
+	d.lookahead = steps[0].lookahead
 	if d.Outage != nil {
 		d.degrade(q.requests)
 		for _, s := range steps {
@@ -185,7 +189,7 @@ func (d *Decision) waits() (w waits) {
 			w.slot = max(w.slot, store.Duration(r.Wait))
 		default:
 			w.fixed = max(w.fixed, store.Duration(r.Wait))
-			w.charge = max(w.charge, store.Duration(r.Wait-r.early))
+			w.charge = max(w.charge, store.Duration(r.Wait-d.lookaheadOf(r)))
 		}
 	}
 	return w

@@ -19,6 +19,8 @@ type step struct {
 	// tooCostly is the error for a cost above a limit that was chosen by this host's
 	// clock. It holds only if the store's clock agrees.
 	tooCostly error
+	// lookahead is as in a Decision.
+	lookahead int64
 	// outage is why the step is on the fallback store, or nil.
 	outage error
 	// replaced is the step that met that outage, until its late reply has been provided for.
@@ -51,7 +53,8 @@ func (s *step) build(ctx context.Context) error {
 		}
 	}
 	s.tx.Link()
-	if s.query.early > 0 {
+	s.lookahead = 0
+	if s.query.ofWaiter {
 		s.admitEarly()
 	}
 	s.tx.Op, s.tx.Code = s.operation()
@@ -153,12 +156,13 @@ func (s *step) applyOrFallBack(ctx context.Context, within *timeout) (*step, err
 
 // fallBack makes the same requests to their limiters' shares.
 func (s *step) fallBack(ctx context.Context, within *timeout, outage error) (*step, error) {
-	shares := &query{op: s.query.op, early: s.query.early}
+	shares := s.query
+	shares.requests = nil
 	for _, r := range s.query.requests {
 		shares.requests = append(shares.requests, r.onShare())
 	}
 	fallback := &step{outage: outage, replaced: s}
-	fallback.init(shares, s.group)
+	fallback.init(&shares, s.group)
 	if err := fallback.build(ctx); err != nil {
 		return s, err
 	}
@@ -199,7 +203,6 @@ func (s *step) appendReadings(readings []Reading) []Reading {
 		r := &readings[len(readings)-1]
 		r.Reading = s.out.Readings[i]
 		r.Limit, r.Cost = c.Limit, c.Cost
-		r.early = int64(c.Early)
 		r.Request = int(c.Request)
 		r.Limiter = s.query.requests[r.Request].Limiter
 	}

@@ -15,6 +15,8 @@ import (
 
 const (
 	pollEvery = time.Second
+	// An attempt that takes longer than longestRoundTrip has met a dial or a fault, and says little of the next.
+	longestRoundTrip = 100 * time.Millisecond
 	// A waiter for a slot doubles its pause from the shortest to the longest.
 	shortestSlotPause = 2 * time.Millisecond
 	longestSlotPause  = 200 * time.Millisecond
@@ -23,11 +25,7 @@ const (
 // Wait is Allow, repeated until it admits. If it gives up because the wait would
 // pass ctx's deadline, d is the refusal that says so.
 func Wait(ctx context.Context, requests []Request, d *Decision) error {
-	w := newWaiter(ctx, requests)
-	if err := w.awaitCharge(ctx, d); err != nil {
-		return err
-	}
-	return sleepUntilAdmitted(ctx, requests, d)
+	return newWaiter(ctx, requests).wait(ctx, d)
 }
 
 // WaitAtMost is Wait, except that a wait beyond the patience, or beyond ctx's deadline,
@@ -37,12 +35,10 @@ func WaitAtMost(ctx context.Context, patience time.Duration, requests []Request,
 	waiting, cancel := context.WithDeadline(ctx, firstTooLate)
 	defer cancel()
 	w := newWaiter(waiting, requests)
-	err := w.awaitCharge(ctx, d)
+	err := w.wait(ctx, d)
 	_, gaveUp := err.(tooLateError)           //nolint:errorlint // a wrapped error is a rule's
 	ranOut := err == context.DeadlineExceeded //nolint:errorlint // the same
 	switch {
-	case err == nil:
-		return sleepUntilAdmitted(ctx, requests, d)
 	case gaveUp:
 		return nil
 	case ranOut && w.queuesRefusal != nil:
@@ -63,7 +59,6 @@ type waiter struct {
 	order     []int
 	place     *waitqueue.Waiter[Decision]
 	slotPause time.Duration
-	roundTrip time.Duration // of its latest attempt
 	// queuesRefusal is the latest that its queue had met when it left, or nil if it was in none.
 	queuesRefusal *Decision
 }
@@ -77,11 +72,22 @@ func newWaiter(waiting context.Context, requests []Request) *waiter {
 	return w
 }
 
+func (w *waiter) wait(ctx context.Context, d *Decision) error {
+	if err := w.awaitCharge(ctx, d); err != nil {
+		return err
+	}
+	return sleepUntilAdmitted(ctx, w.requests, d)
+}
+
 // awaitCharge waits in the queue until the store has charged the requests.
 func (w *waiter) awaitCharge(ctx context.Context, d *Decision) (err error) {
 	behindOthers := w.arrive()
 	var room []int64
-	defer func() { w.queuesRefusal = w.place.Leave(room) }()
+	var sleep time.Duration
+	defer func() {
+		nextAdmission := time.Now().Add(max(sleep, w.timeForAnswer()))
+		w.queuesRefusal = w.place.Leave(room, nextAdmission)
+	}()
 
 	if behindOthers {
 		err = w.askBehindOthers(ctx, d)
@@ -93,6 +99,7 @@ func (w *waiter) awaitCharge(ctx context.Context, d *Decision) (err error) {
 	}
 	if err == nil {
 		room = w.roomAfter(d)
+		sleep = d.waits().fixed
 	}
 	return err
 }
@@ -100,10 +107,18 @@ func (w *waiter) awaitCharge(ctx context.Context, d *Decision) (err error) {
 // attempt asks to be charged, through allow or decide.
 func (w *waiter) attempt(ctx context.Context, ask func(context.Context, *query, *Decision) error, d *Decision) error {
 	began := time.Now()
-	err := ask(ctx, &query{op: store.Allow, early: mostEarly(w.waiting), requests: w.requests}, d)
-	w.roundTrip = time.Since(began)
+	err := ask(ctx, &query{op: store.Allow, ofWaiter: true, longestSleep: w.longestSleep(ctx), requests: w.requests}, d)
+	w.backend().waitersRoundTrip.Store(int64(min(time.Since(began), longestRoundTrip)))
 	return err
 }
+
+func (w *waiter) backend() *Backend { return w.requests[0].Limiter.Backend }
+
+// roundTrip is that of the latest attempt of any waiter on the pool.
+func (w *waiter) roundTrip() time.Duration { return time.Duration(w.backend().waitersRoundTrip.Load()) }
+
+// timeForAnswer is a round trip, and a margin for a slower one.
+func (w *waiter) timeForAnswer() time.Duration { return w.roundTrip() * 3 / 2 }
 
 // arrive takes a place in the queue of the requests' limiters and subjects.
 func (w *waiter) arrive() (behindOthers bool) {
@@ -117,7 +132,7 @@ func (w *waiter) arrive() (behindOthers bool) {
 	}
 	needs = append(needs, 1)
 	deadline, _ := w.waiting.Deadline()
-	w.place, behindOthers = requests[0].Limiter.Backend.waiters.Arrive(string(key), needs, deadline)
+	w.place, behindOthers = w.backend().waiters.Arrive(string(key), needs, deadline)
 	return behindOthers
 }
 
@@ -215,7 +230,7 @@ func (w *waiter) roomAfter(d *Decision) []int64 {
 		if r.Limit.Kind.CountsCalls() {
 			index = calls
 		}
-		room[index] = min(room[index], r.Limit.N-r.Used+r.earlyRoom(w.roundTrip))
+		room[index] = min(room[index], d.roomOf(r, w.roundTrip()))
 	}
 	return room
 }

@@ -6,7 +6,7 @@ import "time"
 type queue[R any] struct {
 	// Each waiter is in one of these two heaps, in order of arrival.
 	asking, sleeping waiterHeap[R]
-	// deadlines has the queued waiters that have one, and have not been dismissed.
+	// deadlines has the queued waiters that have one.
 	deadlines waiterHeap[R]
 
 	room    []int64   // the least room that those admitted lately have seen, or nil
@@ -63,7 +63,7 @@ func (q *queue[R]) hurry() {
 // dismissLate gives the first waiter's refusal to those who cannot wait until
 // q.opens. A waiter whose ticket is above asked arrived after the first had asked,
 // and so needs a fresher answer.
-func (q *queue[R]) dismissLate(refusal *R, asked uint64) {
+func (q *queue[R]) dismissLate(asked uint64) {
 	var newcomers []*Waiter[R]
 	for w := q.deadlines.top(); w != nil && w.Misses(q.opens); w = q.deadlines.top() {
 		w.byDeadline.leave()
@@ -71,13 +71,19 @@ func (q *queue[R]) dismissLate(refusal *R, asked uint64) {
 			newcomers = append(newcomers, w)
 			continue
 		}
-		w.tooLate = refusal
-		w.signal()
+		q.dismiss(w)
 	}
 	for _, w := range newcomers {
 		q.deadlines.add(&w.byDeadline)
 		q.hurry()
 	}
+}
+
+// dismiss has a queued waiter give up, with the latest refusal.
+func (q *queue[R]) dismiss(w *Waiter[R]) {
+	q.setState(w, outside)
+	w.tooLate = q.refusal
+	w.signal()
 }
 
 // advance gives the turn to the first waiter, and to as many more as fit in the

@@ -21,7 +21,7 @@ type Set[R any] struct {
 type state int
 
 const (
-	outside state = iota // has not been refused yet, and found nobody waiting
+	outside state = iota // has found nobody waiting and has not been refused yet, or has been dismissed
 	queued               // waits for its turn
 	asking               // is asking the store
 	polling              // is first, and waits for its own timer
@@ -107,7 +107,7 @@ func (w *Waiter[R]) Refused(refusal *R, opens time.Time) (first bool) {
 	q.setState(w, polling)
 	q.opens, q.refusal = opens, refusal
 	q.room = nil
-	q.dismissLate(refusal, w.asked)
+	q.dismissLate(w.asked)
 	return true
 }
 
@@ -126,19 +126,27 @@ func (s *Set[R]) open(key string) *queue[R] {
 func (w *Waiter[R]) Hurry() {
 	w.set.mu.Lock()
 	defer w.set.mu.Unlock()
-	w.set.queues[w.key].hurry()
+	if w.state != outside { // it may have been dismissed
+		w.set.queues[w.key].hurry()
+	}
 }
 
 // Leave takes the waiter out of its queue. If it was admitted, room is what it saw left of each
-// resource, and otherwise nil. It returns the latest refusal of a first waiter, or nil if it was in no queue.
-func (w *Waiter[R]) Leave(room []int64) *R {
+// resource, and otherwise nil. Those who cannot wait until the next admission are dismissed: under
+// overload they are at the front, and their turns would be wasted.
+//
+// It returns the latest refusal of a first waiter, or nil if it was in no queue.
+func (w *Waiter[R]) Leave(room []int64, nextAdmission time.Time) *R {
 	w.set.mu.Lock()
 	defer w.set.mu.Unlock()
 	if w.state == outside {
-		return nil
+		return w.tooLate
 	}
 	q := w.set.queues[w.key]
 	q.setState(w, outside)
+	for late := q.deadlines.top(); late != nil && late.Misses(nextAdmission); late = q.deadlines.top() {
+		q.dismiss(late)
+	}
 	if q.first() == nil {
 		delete(w.set.queues, w.key)
 		return q.refusal

@@ -34,7 +34,7 @@ func TestWaitersAreServedInOrderOfArrivalWhateverTheOrderOfTheirRefusals(t *test
 	var staying []*Waiter[string]
 	for i, w := range waiters {
 		if i > 0 && random.IntN(3) == 0 {
-			w.Leave(nil)
+			w.Leave(nil, start)
 		} else {
 			staying = append(staying, w)
 		}
@@ -47,7 +47,7 @@ func TestWaitersAreServedInOrderOfArrivalWhateverTheOrderOfTheirRefusals(t *test
 		}
 		ask, _ := w.Turn()
 		require.True(t, ask, i)
-		w.Leave([]int64{0})
+		w.Leave([]int64{0}, start)
 	}
 	assert.Empty(t, set.queues)
 }
@@ -95,7 +95,7 @@ func BenchmarkServing(b *testing.B) {
 				for _, w := range waiters {
 					w.Refused(new(string), start)
 					w.Turn()
-					w.Leave([]int64{0})
+					w.Leave([]int64{0}, start)
 				}
 			}
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*length), "ns/waiter")

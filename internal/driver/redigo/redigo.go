@@ -55,7 +55,7 @@ type sharded struct{ Pool }
 
 // Sharded marks pool as leading to a sharding proxy. Equal pools give equal results.
 func Sharded(pool Pool) Pool {
-	if DriverOf(pool).Sharded {
+	if d := DriverOf(pool); d.Proxy || d.Router != nil {
 		return pool
 	}
 	return sharded{pool}
