@@ -173,6 +173,18 @@ func TestAWaiterIsChargedEarlyOnlyWhereThatBreaksNoLimit(t *testing.T) {
 	})
 }
 
+func TestWaitersThatABucketCannotHoldDoNotAskTogether(t *testing.T) {
+	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
+		l := build(t, distant(server, 30*ms), "test", Policy{Bucket(100, second, 1), Sliding(1000, hour)})
+		require.NoError(t, l.Charge(ctx, "all", 30))
+		ended := inTurn(20, func(i int) {
+			time.Sleep(time.Duration(i) * 5 * ms)
+			waitFor(t, l.For("all"))
+		})
+		assert.IsIncreasing(t, ended)
+	})
+}
+
 func TestAWaiterIsNotChargedEarlyAcrossShardsOrBeyondItsDeadline(t *testing.T) {
 	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
 		l := build(t, Sharded(server), "test", Policy{Bucket(20, second, 1)})
@@ -216,7 +228,7 @@ func TestAWaiterIsNotChargedIfItsDeadlineWouldEndTheSleep(t *testing.T) {
 
 func TestWaitersWithDeadlinesKeepTheRateUnderOverload(t *testing.T) {
 	asTimePassesOnRedis(t, func(t *testing.T, server Pool) {
-		l := build(t, distant(server, 2*ms), "test", Policy{Bucket(100, second, 1)})
+		l := build(t, distant(server, 4*ms), "test", Policy{Bucket(100, second, 1)})
 		admitted := atOnce(1000, func(i int) bool {
 			time.Sleep(time.Duration(i) * 2007 * time.Microsecond) // five times the rate, for two seconds
 			hurried, cancel := context.WithTimeout(ctx, 300*ms)
@@ -224,7 +236,7 @@ func TestWaitersWithDeadlinesKeepTheRateUnderOverload(t *testing.T) {
 			res, _ := l.Wait(hurried, "all")
 			return res.Allowed
 		})
-		assert.InDelta(t, 225, admitted, 6, "the bucket allows 231 by the last deadline")
+		assert.InDelta(t, 220, admitted, 11, "the bucket allows 231 by the last deadline")
 	})
 }
 

@@ -44,9 +44,12 @@ func onProxy(t *testing.T, shards int, answer func() error, test func(t *testing
 	}
 	synctest.Test(t, func(t *testing.T) {
 		defer time.Sleep(2 * minute) // lets markers be deleted
-		test(t, p, &redis.Pool{MaxIdle: 8, Dial: func() (redis.Conn, error) {
+		test(t, p, &redis.Pool{MaxIdle: 8, DialContext: func(ctx context.Context) (redis.Conn, error) {
 			p.dials.Add(1)
 			time.Sleep(p.dialTakes)
+			if err := ctx.Err(); err != nil {
+				return nil, err
+			}
 			conn, _ := (&tap{Pool: &proxyConn{proxy: p}}).GetContext(ctx) // for its pipelines
 			return conn, nil
 		}})

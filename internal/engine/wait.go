@@ -83,11 +83,7 @@ func (w *waiter) wait(ctx context.Context, d *Decision) error {
 func (w *waiter) awaitCharge(ctx context.Context, d *Decision) (err error) {
 	behindOthers := w.arrive()
 	var room []int64
-	var sleep time.Duration
-	defer func() {
-		nextAdmission := time.Now().Add(max(sleep, w.timeForAnswer()))
-		w.queuesRefusal = w.place.Leave(room, nextAdmission)
-	}()
+	defer func() { w.queuesRefusal = w.place.Leave(room, time.Now().Add(w.timeForAnswer())) }()
 
 	if behindOthers {
 		err = w.askBehindOthers(ctx, d)
@@ -99,7 +95,6 @@ func (w *waiter) awaitCharge(ctx context.Context, d *Decision) (err error) {
 	}
 	if err == nil {
 		room = w.roomAfter(d)
-		sleep = d.waits().fixed
 	}
 	return err
 }

@@ -132,11 +132,11 @@ func (w *Waiter[R]) Hurry() {
 }
 
 // Leave takes the waiter out of its queue. If it was admitted, room is what it saw left of each
-// resource, and otherwise nil. Those who cannot wait until the next admission are dismissed: under
+// resource, and otherwise nil. Those who cannot wait for the next answer are dismissed: under
 // overload they are at the front, and their turns would be wasted.
 //
 // It returns the latest refusal of a first waiter, or nil if it was in no queue.
-func (w *Waiter[R]) Leave(room []int64, nextAdmission time.Time) *R {
+func (w *Waiter[R]) Leave(room []int64, nextAnswer time.Time) *R {
 	w.set.mu.Lock()
 	defer w.set.mu.Unlock()
 	if w.state == outside {
@@ -144,7 +144,7 @@ func (w *Waiter[R]) Leave(room []int64, nextAdmission time.Time) *R {
 	}
 	q := w.set.queues[w.key]
 	q.setState(w, outside)
-	for late := q.deadlines.top(); late != nil && late.Misses(nextAdmission); late = q.deadlines.top() {
+	for late := q.deadlines.top(); late != nil && late.Misses(nextAnswer); late = q.deadlines.top() {
 		q.dismiss(late)
 	}
 	if q.first() == nil {
