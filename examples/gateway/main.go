@@ -10,7 +10,8 @@
 //
 // It uses the Redis at $REDIS_URL, or else an embedded one. It prints its
 // OpenTelemetry metrics once a minute. On SIGTERM it lets the calls in progress
-// end, and settles them.
+// end, and settles them. It limits by API key and reads no client's address, so a
+// reverse proxy in front of it needs no setting.
 package main
 
 import (

@@ -94,7 +94,7 @@ type Client[J any] struct {
 	script       *Script[J]
 	source, hash any         // the script's, converted once
 	sharded      atomic.Bool // the driver or a cross-slot error has said so
-	proxy        atomic.Bool
+	proxy        atomic.Bool // the driver or the question has said so
 	migrates     atomic.Bool // a TRYAGAIN has shown that the shards are a Cluster's
 	only         *node[J]    // with no router
 	nodes        sync.Map    // name to *node[J], with a router

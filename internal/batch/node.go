@@ -32,7 +32,7 @@ type node[J any] struct {
 	needsSource bool
 	// lastAnswer[i] is when a connection last answered while i others were in use. See idle.go.
 	lastAnswer  [maxInFlight]time.Time
-	lastDiscard time.Time
+	lastDiscard time.Time // see claimDiscard
 }
 
 func newNode[J any](c *Client[J], name string) *node[J] {

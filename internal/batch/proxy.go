@@ -56,7 +56,7 @@ func (n *node[J]) deadlineOfQueue() time.Time {
 	last := time.Now()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.queues.removeIf(func(p *pending[J]) bool {
+	n.queues.removeIf(func(p *pending[J]) bool { // it only visits them
 		last = later(last, p.Deadline)
 		return false
 	})
