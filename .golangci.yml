@@ -25,6 +25,8 @@ linters:
         - (net.Conn).Close
         - fmt.Fprintf
         - fmt.Fprintln
+    misspell:
+      ignore-rules: [avaliable] # as in Predixy's replies
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"fmt"
 	"net"
 	"strings"
 	"testing"
@@ -143,14 +142,11 @@ func TestDoctorSaysThatAnUnreachableAddressWasAnnounced(t *testing.T) {
 	dead := redistest.Start(t)
 	dead.Kill()
 	watcher := redistest.StartWith(t, monitor(dead), "--sentinel")
-	node := startCluster(t, 1, 0, "15000")[0]
-	_, port, _ := net.SplitHostPort(dead.Addr)
-	node.Do("CONFIG", "SET", "cluster-announce-ip", "127.0.0.1")
-	node.Do("CONFIG", "SET", "cluster-announce-port", port)
-	eventually(t, "the node announces the port", func() bool {
-		slots, _ := node.Try("CLUSTER", "SLOTS")
-		return strings.Contains(fmt.Sprint(slots), " "+port+" ")
-	})
+	host, port, _ := net.SplitHostPort(dead.Addr)
+	announcing := func(t redistest.T, config string, args ...string) *redistest.Server {
+		return redistest.StartWith(t, config, append(args, "--cluster-announce-ip", host, "--cluster-announce-port", port)...)
+	}
+	node := formCluster(t, announcing, 1, 0, "15000")[0]
 	withEachClient(t, func(t *testing.T, c client) {
 		assert.Contains(t, advice(t, c.sentinel(t, settings{}, "main", watcher.Addr).pool), "announced")
 		assert.Contains(t, advice(t, c.cluster(t, settings{}, node.Addr).pool), "announced")

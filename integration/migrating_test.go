@@ -145,9 +145,9 @@ func TestABucketAdmitsWhatXTimeRateAdmits(t *testing.T) {
 	})
 }
 
-// Waits are whole milliseconds, so a burst of 1 cannot keep up with a fast rate.
-func TestWaitReachesItsRateOnlyWithABurstThatCoversAWait(t *testing.T) {
-	for burst, want := range map[int]float64{1: 500, 2: 900} {
+// Waits are whole milliseconds, and still keep up with a fast rate, as those of x/time/rate do.
+func TestWaitReachesItsRateWithAnyBurst(t *testing.T) {
+	for _, burst := range []int{1, 2} {
 		synctest.Test(t, func(t *testing.T) {
 			l := build(t, memory.NewPool(), "api", limiter.Policy{limiter.Bucket(900, time.Second, burst)})
 			calls := 0
@@ -155,7 +155,7 @@ func TestWaitReachesItsRateOnlyWithABurstThatCoversAWait(t *testing.T) {
 				_, err := l.Wait(ctx, "all")
 				require.NoError(t, err)
 			}
-			assert.InDelta(t, want, calls, 3)
+			assert.InDelta(t, 900, calls, 3)
 		})
 	}
 }
