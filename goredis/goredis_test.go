@@ -105,7 +105,8 @@ func TestAWrapperMustEmbedThePool(t *testing.T) {
 	assert.False(t, res.Allowed, "it is no outage")
 }
 
-// A hook calls its function with each script, and fails the command if that does.
+// A hook calls its function with each script, and fails the command if that does. It passes
+// over the question for a proxy, which has no keys, so that a fault meets the script itself.
 type hook func(redis.Cmder) error
 
 func (h hook) DialHook(next redis.DialHook) redis.DialHook { return next }
@@ -119,7 +120,7 @@ func (h hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 func (h hook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
 		for _, cmd := range cmds {
-			if strings.HasPrefix(cmd.Name(), "eval") {
+			if strings.HasPrefix(cmd.Name(), "eval") && cmd.Args()[2] != 0 {
 				if err := h(cmd); err != nil {
 					return err
 				}
@@ -375,8 +376,9 @@ func TestDroppingIdleConnectionsDoesNotTripTheImportersLimiter(t *testing.T) {
 	}
 	var demoted atomic.Bool
 	demoted.Store(true)
-	mini.Server().SetPreHook(func(peer *server.Peer, command string, _ ...string) bool {
-		refuse := command == "EVALSHA" && demoted.Swap(false)
+	mini.Server().SetPreHook(func(peer *server.Peer, command string, args ...string) bool {
+		hasKeys := command == "EVALSHA" && args[1] != "0"
+		refuse := hasKeys && demoted.Swap(false)
 		if refuse {
 			peer.WriteError("READONLY You can't write against a read only replica.")
 		}

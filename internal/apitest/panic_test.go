@@ -34,14 +34,18 @@ func TestAPanicInTheImportersDialIsAnErrorAndNoOutage(t *testing.T) {
 	})
 }
 
-// A hookedConn calls a function before each Do. It offers no timeouts.
+// A hookedConn calls a function before each Do, with the command or "question". It offers no timeouts.
 type hookedConn struct {
 	redis.Conn
 	before func(command string)
 }
 
 func (c hookedConn) Do(command string, args ...any) (any, error) {
-	c.before(command)
+	if command == "EVALSHA" && isQuestion(args) {
+		c.before("question")
+	} else {
+		c.before(command)
+	}
 	return c.Conn.Do(command, args...)
 }
 
@@ -55,7 +59,7 @@ func hooked(pool *redis.Pool, before func(command string)) Pool {
 
 func TestAPanicInAConnectionIsAnErrorAndDiscardsIt(t *testing.T) {
 	server := redistest.Start(t)
-	for name, prefix := range map[string]string{"script": "EVAL", "ping": "PING", "any": ""} {
+	for name, prefix := range map[string]string{"script": "EVAL", "question": "question", "ping": "PING", "any": ""} {
 		t.Run(name, func(t *testing.T) {
 			var mended atomic.Bool
 			pool := server.Pool()
