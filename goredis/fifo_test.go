@@ -59,15 +59,7 @@ func TestAFIFOPoolBehindANATCostsNoError(t *testing.T) {
 		})
 		defer time.Sleep(time.Minute) // lets the client's goroutines end
 		defer func() { require.NoError(t, client.Close()) }()
-		var burst []*redis.Conn
-		for range 25 {
-			conn := client.Conn()
-			require.NoError(t, conn.Ping(t.Context()).Err())
-			burst = append(burst, conn)
-		}
-		for _, conn := range burst {
-			require.NoError(t, conn.Close())
-		}
+		leaveIdle(t, client, 25)
 
 		l, err := limiter.New(NewPool(client), "api", limiter.Policy{limiter.Window(1000, time.Hour)})
 		require.NoError(t, err)

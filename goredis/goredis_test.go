@@ -361,12 +361,10 @@ func (c *timeoutCounter) ReportResult(err error) {
 	}
 }
 
-func TestDroppingIdleConnectionsDoesNotTripTheImportersLimiter(t *testing.T) {
-	mini, counter := miniredis.RunT(t), new(timeoutCounter)
-	client := redis.NewClient(&redis.Options{Addr: mini.Addr(), Limiter: counter})
-	closing(t, client)
+// leaveIdle leaves so many idle connections in the client's pool.
+func leaveIdle(t *testing.T, client *redis.Client, count int) {
 	var held []*redis.Conn
-	for range 5 {
+	for range count {
 		conn := client.Conn()
 		require.NoError(t, conn.Ping(t.Context()).Err())
 		held = append(held, conn)
@@ -374,6 +372,13 @@ func TestDroppingIdleConnectionsDoesNotTripTheImportersLimiter(t *testing.T) {
 	for _, conn := range held {
 		require.NoError(t, conn.Close())
 	}
+}
+
+func TestDroppingIdleConnectionsDoesNotTripTheImportersLimiter(t *testing.T) {
+	mini, counter := miniredis.RunT(t), new(timeoutCounter)
+	client := redis.NewClient(&redis.Options{Addr: mini.Addr(), Limiter: counter})
+	closing(t, client)
+	leaveIdle(t, client, 5)
 	var demoted atomic.Bool
 	demoted.Store(true)
 	mini.Server().SetPreHook(func(peer *server.Peer, command string, args ...string) bool {

@@ -30,7 +30,7 @@ func encode(args []any, jobs []job) []any {
 	return append(appendKeys(args, slices.Concat(others, deletions)), inputOf(others), markers)
 }
 
-// encodeForProxy is encode, with a proxy key before the keys, and a word that says so after the input.
+// encodeForProxy is encode, with the jobs' tagKey before the keys, and a word that says so after the input.
 func encodeForProxy(args []any, jobs []job) []any {
 	countAt := len(args)
 	args = encode(args, jobs)
@@ -38,7 +38,8 @@ func encodeForProxy(args []any, jobs []job) []any {
 	inputAt := countAt + count + 1
 	args = slices.Insert(args, inputAt+1, "proxy")
 	args[countAt] = count + 1
-	return slices.Insert(args, countAt+1, any(proxyKey(jobs[0])))
+	main := jobs[0].mainKey()
+	return slices.Insert(args, countAt+1, any(tagKey(main.Scope, main.subject)))
 }
 
 // appendKeys appends the key count and the keys.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/limiter/limiter/internal/batch"
+	"github.com/limiter/limiter/internal/bounds"
 	"github.com/limiter/limiter/internal/store"
 )
 
@@ -71,7 +72,7 @@ func weight(op store.Op, c *store.Check) int {
 		if op.Peeks() { // it stores no units
 			return 4
 		}
-		return 4 + int(min(c.Cost, 10_000)/16)
+		return 4 + int(min(c.Cost, bounds.MaxLogged)/16)
 	case store.Slots:
 		return 4
 	case store.Bucket, store.Backoff:

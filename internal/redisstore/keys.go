@@ -83,9 +83,8 @@ func (j job) mainKey() key {
 
 func routingKey(j job) string { return j.mainKey().String() }
 
-// proxyKey returns a key that depends only on the job's hash tag, and is never written. A proxy
-// that ignores hash tags still sends all the script calls that begin with it to one shard.
-func proxyKey(j job) string {
-	main := j.mainKey()
-	return key{Key: &store.Key{Scope: main.Scope, Name: "shard"}, subject: main.subject}.String()
+// tagKey returns a key that stands for a hash tag, and is never written. A proxy that ignores
+// hash tags still sends all the script calls that begin with it to one shard.
+func tagKey(scope, subject string) string {
+	return key{Key: &store.Key{Scope: scope, Name: "shard"}, subject: subject}.String()
 }

@@ -37,12 +37,11 @@ func (s *Store) Sharded() bool { return s.client.Sharded() }
 // Shard names the shard of a subject, as far as it is known: the keys with one name fail
 // together. A proxy hides its shards, so there each hash tag has a name of its own.
 func (s *Store) Shard(scope, subject string) string {
-	tag := key{Key: &store.Key{Scope: scope}, subject: subject}
 	switch {
 	case s.router != nil:
-		return s.router.Owner(tag.String())
+		return s.router.Owner(tagKey(scope, subject))
 	case s.Sharded():
-		return tag.String()
+		return tagKey(scope, subject)
 	}
 	return ""
 }
