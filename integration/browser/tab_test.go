@@ -83,7 +83,7 @@ func (b browserTab) press(name, keys string) string {
 func (b browserTab) goBack(name string) string {
 	b.t.Helper()
 	left := b.eval("location.href")
-	b.eval("history.back()")
+	b.eval("setTimeout(() => history.back(), 100)") // Chromium drops the reply if the page leaves before it
 	harness.Eventually(b.t, name, func() bool {
 		at, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("document.readyState == 'complete' ? location.href : ''"))
 		return err == nil && at != "" && at != left
