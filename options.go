@@ -19,6 +19,7 @@ type options struct {
 	timeout   time.Duration
 	normalize []func(string) (string, error)
 	hash      func(name, subject string) string
+	shardKey  func(subject string) string
 	failOpen  bool
 	replicas  int64 // of WithFallback
 	cacheSize int
@@ -105,6 +106,27 @@ func WithHashedSubjects(secret []byte) Option {
 		o.hash = hash
 		if size < bounds.MinSecret {
 			return fmt.Errorf("WithHashedSubjects: the secret must have at least %d bytes, not %d", bounds.MinSecret, size)
+		}
+		return nil
+	}
+}
+
+// WithShardKey keeps the keys of several subjects on one shard of a Cluster, a Ring
+// or a proxy. f gets the normalised subject, and returns its shard key, such as its
+// tenant. An [AllowAll] whose requests have one shard key and one prefix is then one
+// atomic script, and so is its [Result.Settle] or [Result.Refund].
+//
+// A shard key is part of a key's name. So turning the option on, or giving a subject
+// another shard key, starts its counters from zero, and ends its codes and blocks.
+// An empty shard key is the same as none, and one over 512 bytes is [ErrInvalid].
+// [WithHashedSubjects] hashes it too. f must be quick and safe for concurrent use.
+//
+// One shard key is one node's load. docs/deploying.md says how to choose them.
+func WithShardKey(f func(subject string) string) Option {
+	return func(o *options) error {
+		o.shardKey = f
+		if f == nil {
+			return errors.New("WithShardKey: the function is nil")
 		}
 		return nil
 	}

@@ -123,7 +123,11 @@ func (c *call) addRequest(r Request, checkCost costCheck) error {
 	if err := checkCost(r.cost); err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	request := engine.Request{Limiter: l.engine, Subject: subject, Stored: l.stored(subject), Cost: int64(r.cost)}
+	stored, err := l.stored(subject)
+	if err != nil {
+		return err
+	}
+	request := engine.Request{Limiter: l.engine, Subject: subject, Stored: stored, Cost: int64(r.cost)}
 	for i := range c.requests {
 		if repeats(&request, &c.requests[i]) {
 			return engine.RepeatError(l.engine)
@@ -148,37 +152,5 @@ func (c *call) checkPool(l *Limiter) error {
 // name can ask about one subject, but only at one cost: they share counters, which
 // are charged once.
 func repeats(r, earlier *engine.Request) bool {
-	return r.SameTag(earlier) && (r.Limiter == earlier.Limiter || r.Cost != earlier.Cost)
-}
-
-// clean returns the normalised subject. With an error, that is empty.
-func (o *options) clean(subject string) (string, error) {
-	if err := checkSubject(subject); err != nil {
-		return "", err
-	}
-	for _, normalize := range o.normalize {
-		var err error
-		if subject, err = normalize(subject); err != nil {
-			return "", fmt.Errorf("%w: %w", ErrInvalid, err)
-		}
-		if err := checkSubject(subject); err != nil {
-			return "", err
-		}
-	}
-	return subject, nil
-}
-
-func checkSubject(subject string) error {
-	if subject == "" || len(subject) > bounds.MaxSubject {
-		return fmt.Errorf("%w: a subject must have 1 to %d bytes, not %d", ErrInvalid, bounds.MaxSubject, len(subject))
-	}
-	return nil
-}
-
-// stored returns a normalised subject as it is in keys.
-func (l *Limiter) stored(subject string) string {
-	if l.hash == nil {
-		return subject
-	}
-	return l.hash(l.engine.Name, subject)
+	return r.SameKeys(earlier) && (r.Limiter == earlier.Limiter || r.Cost != earlier.Cost)
 }

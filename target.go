@@ -64,7 +64,9 @@ func (c *Codes) begin(op string, t Target) *targetCall {
 	call.err = cmp.Or(err, checkLength("Purpose", t.Purpose), checkLength("Session", t.Session))
 	call.target = otp.Target{Scope: c.base.engine.Scope, To: to, Purpose: t.Purpose, Session: t.Session}
 	call.folded = c.fold(to)
-	call.stored = c.base.stored(call.folded)
+	if call.err == nil {
+		call.stored, call.err = c.base.stored(call.folded)
+	}
 	call.fixed = c.fixed.of(to)
 	if c.token != nil && c.keys.Trusts(*c.token, c.base.engine.Name, to, call.report.began) {
 		call.limits = &c.trusted
@@ -124,7 +126,7 @@ func (c *targetCall) targetName() string {
 	if c.folded == c.target.To {
 		return c.target.Name()
 	}
-	return c.target.NameOfSpelling(c.codes.base.stored(c.target.To))
+	return c.target.NameOfSpelling(c.codes.base.hashed(c.target.To))
 }
 
 // decide makes the decision of a valid call. It returns the call's error, or a *RefusedError.

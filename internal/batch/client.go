@@ -58,13 +58,14 @@ type Answer struct {
 type Call[J any] struct {
 	Job    J   // immutable, since it may be read after the caller has left
 	Weight int // the cost to Redis, where one counter is 1
-	// Tag is a hash of the job's hash tags. Tags take turns in a long queue. When
-	// sharded, jobs with equal Tag share a script call, so they must share a shard.
+	// Tag is a hash of the job's hash tag. When sharded, jobs with equal Tag share a script call.
 	Tag uint64
 	// SeveralTags says that the job's keys have several hash tags. When sharded, it gets ErrCrossSlot.
 	SeveralTags bool
 	// Owner identifies the limiter. Owners take turns in a long queue.
 	Owner uint64
+	// Subjects is a hash of the job's subjects. Those of one owner take turns too.
+	Subjects uint64
 	// Update says that the job is about work that is done or running. It goes before
 	// the other jobs, which are decisions. When sharded, it shares no script call.
 	Update bool

@@ -45,7 +45,7 @@ func (qs *queues[J]) removeIf(remove func(*pending[J]) bool) {
 
 // A queue holds the waiting calls of one kind. New calls are first in, first
 // out. Those that have waited go before them: their owners take turns, each
-// sending the same weight, and so do the tags of one owner.
+// sending the same weight, and so do the subjects of one owner.
 type queue[J any] struct {
 	len, weight int
 	load        load
@@ -89,8 +89,8 @@ func (q *queue[J]) promote(now time.Time) {
 			q.owners[p.Owner] = o
 			q.turns = append(q.turns, o)
 		}
-		p.rank = max(o.round, o.lastRank[p.Tag]) + rounds(p.Weight)
-		o.lastRank[p.Tag] = p.rank
+		p.rank = max(o.round, o.lastRank[p.Subjects]) + rounds(p.Weight)
+		o.lastRank[p.Subjects] = p.rank
 		o.arrivals++
 		o.calls = append(o.calls, ranked[J]{p.rank, o.arrivals, p})
 		heap.Fix(&o.calls, len(o.calls)-1)
@@ -126,8 +126,8 @@ func (q *queue[J]) spend(p *pending[J]) {
 	if len(q.turns) > 0 {
 		o := q.turns[0]
 		o.credit -= p.Weight
-		waitingTags := max(len(o.lastRank), 1)
-		o.round += rounds(p.Weight) / float64(waitingTags)
+		waitingSubjects := max(len(o.lastRank), 1)
+		o.round += rounds(p.Weight) / float64(waitingSubjects)
 	}
 }
 
@@ -180,15 +180,15 @@ func (f *fifo[J]) pop() *pending[J] {
 }
 
 // An ownerQueue orders one owner's calls by fair queuing. In a round every
-// waiting tag is served once. A call's rank is the round in which it is due,
-// counted from its tag's previous call. So a light call for a quiet subject goes first.
+// waiting subject is served once. A call's rank is the round in which it is due,
+// counted from its subject's previous call. So a light call for a quiet subject goes first.
 type ownerQueue[J any] struct {
 	owner    uint64
 	credit   int // the weight left in its turn
 	calls    byRank[J]
 	arrivals uint64
 	round    float64
-	lastRank map[uint64]float64 // of each tag that has calls here
+	lastRank map[uint64]float64 // of each subject that has calls here
 }
 
 // rounds is how many rounds a call waits. It grows only with the logarithm of the
@@ -196,8 +196,8 @@ type ownerQueue[J any] struct {
 func rounds(weight int) float64 { return float64(bits.Len(uint(weight))) }
 
 func (o *ownerQueue[J]) forget(p *pending[J]) {
-	if o.lastRank[p.Tag] == p.rank {
-		delete(o.lastRank, p.Tag)
+	if o.lastRank[p.Subjects] == p.rank {
+		delete(o.lastRank, p.Subjects)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 // The limits.
 const (
 	MaxSubject      = 512
+	MaxShardKey     = 512
 	MaxTargetText   = 4096 // bytes of a code's Purpose, and of its Session
 	MaxRules        = 16
 	MaxRequests     = 16

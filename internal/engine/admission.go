@@ -58,7 +58,7 @@ func (d *Decision) payerOf(r *Reading, requests []Request) *Reading {
 	}
 	for i := range d.Readings {
 		other := &d.Readings[i]
-		sameCounter := other.Limit.Key == r.Limit.Key && requests[other.Request].SameTag(&requests[r.Request])
+		sameCounter := other.Limit.Key == r.Limit.Key && requests[other.Request].SameKeys(&requests[r.Request])
 		if sameCounter && other.Request != r.Request && other.Receipt.Units > 0 {
 			return other
 		}

@@ -69,7 +69,7 @@ func (b *Backend) shardOf(c *change) string {
 	if b.redis == nil {
 		return ""
 	}
-	return b.redis.Shard(c.Limiter.Scope, c.Stored)
+	return b.redis.Shard(c.hashTag())
 }
 
 // backends finds the backend of a pool by the pool's hash. It keeps neither alive:

@@ -8,7 +8,7 @@ import (
 // fitsOneTransactionWith reports whether one transaction can reach the keys of both requests.
 func (r *Request) fitsOneTransactionWith(other *Request) bool {
 	s := r.Limiter.store
-	return s == other.Limiter.store && (!s.Sharded() || r.SameTag(other))
+	return s == other.Limiter.store && (!s.Sharded() || r.hashTag() == other.hashTag())
 }
 
 // allTogether reports whether the items would make one group.

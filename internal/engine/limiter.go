@@ -64,24 +64,26 @@ func (l *Limiter) ForCodes(rules []Rule, pay store.Action) *Limiter {
 type Request struct {
 	Limiter *Limiter
 	Subject string // normalised; this is what rules get
-	Stored  string // the subject as it is in keys
+	Stored  string // the subject as it is in keys, with any shard key: see store.JoinSubject
 	Cost    int64
 }
 
-// SameTag reports whether the keys of two requests have one hash tag, and so are on one shard.
-func (r *Request) SameTag(other *Request) bool {
+// SameKeys reports whether two requests are for one stored subject in one scope. They then share counters.
+func (r *Request) SameKeys(other *Request) bool {
 	return r.Stored == other.Stored && r.Limiter.Scope == other.Limiter.Scope
 }
+
+func (r *Request) hashTag() store.HashTag { return store.HashTagOf(r.Limiter.Scope, r.Stored) }
 
 // ownSubject gives the request its own copy of the subject, for use after its call has
 // returned. Some web frameworks reuse the bytes of a request's strings.
 func (r *Request) ownSubject() {
-	isHashed := r.Stored != r.Subject
+	storedAsItIs := r.Stored == r.Subject
 	r.Subject = strings.Clone(r.Subject)
-	if isHashed {
-		r.Stored = strings.Clone(r.Stored)
-	} else {
+	if storedAsItIs {
 		r.Stored = r.Subject
+	} else {
+		r.Stored = strings.Clone(r.Stored)
 	}
 }
 

@@ -38,8 +38,7 @@ func encodeForProxy(args []any, jobs []job) []any {
 	inputAt := countAt + count + 1
 	args = slices.Insert(args, inputAt+1, "proxy")
 	args[countAt] = count + 1
-	main := jobs[0].mainKey()
-	return slices.Insert(args, countAt+1, any(tagKey(main.Scope, main.subject)))
+	return slices.Insert(args, countAt+1, any(tagKey(jobs[0].mainKey().hashTag())))
 }
 
 // appendKeys appends the key count and the keys.

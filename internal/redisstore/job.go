@@ -44,25 +44,33 @@ func newCall(tx *store.Tx) *call {
 		tx.Deadline = c.Start.Add(tx.Timeout)
 	}
 	c.Timeout, c.Deadline = tx.Timeout, tx.Deadline
-
-	main := c.Job.mainKey()
-	c.Tag = main.Tag(main.subject)
+	c.route()
 	for i := range tx.Checks {
-		check := &tx.Checks[i]
-		c.Weight += weight(tx.Op, check)
-		if main.hasTag(check.Key.Scope, check.Subject) {
-			continue
-		}
-		c.SeveralTags = true
-		// A code's recipient alone identifies the caller, whatever else it pays.
-		if tx.Code == nil {
-			c.Tag += check.Key.Tag(check.Subject)
-		}
+		c.Weight += weight(tx.Op, &tx.Checks[i])
 	}
 	if tx.Code != nil {
 		c.Weight += 8
 	}
 	return c
+}
+
+// route tells the batch whose job this is, and where its keys are.
+func (c *call) route() {
+	main := c.Job.mainKey()
+	tag := main.hashTag()
+	c.Tag, c.SeveralTags = tag.Hash(), false
+	c.Subjects = main.SubjectHash(main.subject)
+	for i := range c.Job.Checks {
+		check := &c.Job.Checks[i]
+		if check.Subject == main.subject && check.Key.Scope == main.Scope {
+			continue
+		}
+		c.SeveralTags = c.SeveralTags || store.HashTagOf(check.Key.Scope, check.Subject) != tag
+		// A code's recipient alone identifies the caller, whatever else it pays.
+		if c.Job.Code == nil {
+			c.Subjects += check.Key.SubjectHash(check.Subject)
+		}
+	}
 }
 
 // weight estimates a check's cost to Redis, where a fixed window costs 1.

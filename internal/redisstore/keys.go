@@ -6,10 +6,10 @@ import (
 	"github.com/limiter/limiter/internal/store"
 )
 
-// A key is PREFIX:{NAME:SUBJECT}:COUNTER. The braces are a Cluster hash tag,
-// which puts all of one subject's keys on one shard.
+// A key is PREFIX:{NAME:SUBJECT}:COUNTER, or PREFIX:{SHARDKEY}{NAME:SUBJECT}:COUNTER. The
+// first braces are a Cluster hash tag, which puts all the keys that have it on one shard.
 
-// escaper keeps a subject from ending the hash tag.
+// escaper keeps a subject or a shard key from ending its braces.
 var escaper = strings.NewReplacer("%", "%25", "}", "%7D")
 
 // A key is the parts of a key's name.
@@ -21,20 +21,30 @@ type key struct {
 // writeTo appends the name to b, and returns it.
 func (k key) writeTo(b *strings.Builder) string {
 	from := b.Len()
-	b.WriteString(k.Scope)
-	b.WriteString(escaper.Replace(k.subject))
+	shardKey, subject := store.SplitSubject(k.subject)
+	if shardKey == "" {
+		b.WriteString(k.Scope)
+	} else {
+		prefix, name, _ := strings.Cut(k.Scope, "{")
+		b.WriteString(prefix)
+		b.WriteString("{")
+		b.WriteString(escaper.Replace(shardKey))
+		b.WriteString("}{")
+		b.WriteString(name)
+	}
+	b.WriteString(escaper.Replace(subject))
 	b.WriteString("}:")
 	b.WriteString(k.Name)
 	b.WriteString(k.suffix)
 	return b.String()[from:]
 }
 
-// size returns the length of the name, if nothing in it is escaped.
+// size returns enough bytes for the name, if nothing in it is escaped.
 func (k key) size() int {
 	return len(k.Scope) + len(k.subject) + len("}:") + len(k.Name) + len(k.suffix)
 }
 
-func (k key) hasTag(scope, subject string) bool { return k.subject == subject && k.Scope == scope }
+func (k key) hashTag() store.HashTag { return store.HashTagOf(k.Scope, k.subject) }
 
 func (k key) String() string {
 	var b strings.Builder
@@ -85,6 +95,4 @@ func routingKey(j job) string { return j.mainKey().String() }
 
 // tagKey returns a key that stands for a hash tag, and is never written. A proxy that ignores
 // hash tags still sends all the script calls that begin with it to one shard.
-func tagKey(scope, subject string) string {
-	return key{Key: &store.Key{Scope: scope, Name: "shard"}, subject: subject}.String()
-}
+func tagKey(tag store.HashTag) string { return tag.Start + escaper.Replace(tag.Text) + "}:shard" }

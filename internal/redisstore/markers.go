@@ -42,7 +42,7 @@ func (c *call) addMarker() {
 		m.Key = store.NewKey(m.Scope, "once."+strconv.FormatUint(rand.Uint64(), 36))
 	}
 	c.Job.hasMarker = true
-	c.SeveralTags = c.SeveralTags || !c.Job.mainKey().hasTag(m.Scope, m.Subject)
+	c.SeveralTags = c.SeveralTags || store.HashTagOf(m.Scope, m.Subject) != c.Job.mainKey().hashTag()
 }
 
 // deleteMarkers is the operation of a job whose checks have only a key, which it deletes.
@@ -58,7 +58,7 @@ const (
 
 	markersInJob     = 256
 	markersPerWeight = 8   // so many cost Redis about as much as a fixed window
-	jobsAtOnce       = 256 // when sharded, most jobs have one marker
+	jobsAtOnce       = 256 // when sharded, a job may have only one marker
 )
 
 // spentMarkers are those that wait for their deletion.
@@ -129,9 +129,9 @@ func (s *Store) groupForDeletion(markers []spentMarker) (groups [][]spentMarker)
 	if !s.Sharded() {
 		return slices.Collect(slices.Chunk(markers, markersInJob))
 	}
-	byTag := map[uint64][]spentMarker{}
+	byTag := map[store.HashTag][]spentMarker{}
 	for _, m := range markers {
-		tag := m.key.Tag(m.subject)
+		tag := store.HashTagOf(m.key.Scope, m.subject)
 		byTag[tag] = append(byTag[tag], m)
 	}
 	for _, sameTag := range byTag {

@@ -34,14 +34,14 @@ func New(d driver.Driver, owner any) *Store {
 // Sharded implements [store.Store].
 func (s *Store) Sharded() bool { return s.client.Sharded() }
 
-// Shard names the shard of a subject, as far as it is known: the keys with one name fail
+// Shard names the shard of a hash tag, as far as it is known: the keys with one name fail
 // together. A proxy hides its shards, so there each hash tag has a name of its own.
-func (s *Store) Shard(scope, subject string) string {
+func (s *Store) Shard(tag store.HashTag) string {
 	switch {
 	case s.router != nil:
-		return s.router.Owner(tagKey(scope, subject))
+		return s.router.Owner(tagKey(tag))
 	case s.Sharded():
-		return tagKey(scope, subject)
+		return tagKey(tag)
 	}
 	return ""
 }
@@ -87,7 +87,7 @@ func (s *Store) update(ctx context.Context, c *call, out *store.Outcome) error {
 	s.send(ctx, c)
 	if errors.Is(c.answer.Err, store.ErrCrossShard) && c.Job.hasMarker && tx.Marker.Keep {
 		c.Job = cancellation(tx.Marker)
-		c.Tag, c.SeveralTags = tx.Marker.Key.Tag(tx.Marker.Subject), false
+		c.route()
 		s.send(ctx, c)
 	}
 	err := c.answer.Err

@@ -101,5 +101,7 @@ func NewKey(scope, name string) Key {
 // Hash returns a hash of the subject's key. It differs between processes.
 func (k *Key) Hash(subject string) uint64 { return k.hash ^ maphash.String(seed, subject) }
 
-// Tag returns a hash that is the same for all of the subject's keys in the scope.
-func (k *Key) Tag(subject string) uint64 { return 31*k.scopeHash + maphash.String(seed, subject) }
+// SubjectHash returns a hash that is the same for all of the subject's keys in the scope.
+func (k *Key) SubjectHash(subject string) uint64 {
+	return 31*k.scopeHash + maphash.String(seed, subject)
+}

@@ -17,7 +17,7 @@ type Store interface {
 	// error the store may still be reading tx, so do not change or reuse it. It
 	// may also have applied tx, so only an update with a [Marker] is safe to repeat.
 	Apply(ctx context.Context, tx *Tx, out *Outcome) error
-	// Sharded reports whether a transaction must keep to one scope and subject.
+	// Sharded reports whether a transaction must keep to one [HashTag].
 	Sharded() bool
 }
 
@@ -106,7 +106,7 @@ func Span(d time.Duration) int64 { return (d + time.Millisecond - 1).Millisecond
 // A Check applies one limit to one subject.
 type Check struct {
 	*Limit
-	Subject string
+	Subject string // as from JoinSubject, like every subject that a store gets
 	Cost    int64
 	Receipt *Receipt // for Refund and Renew
 	Action  Action
