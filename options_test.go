@@ -32,6 +32,7 @@ func TestNewRejectsABadOption(t *testing.T) {
 		"option 1 is nil":                      nil,
 		"WithPrefix":                           WithPrefix("{x}"),
 		"WithTimeout":                          WithTimeout(0),
+		"WithShardKey":                         WithShardKey(nil),
 		"WithNormalizer":                       WithNormalizer(nil),
 		"WithObserver":                         WithObserver(nil),
 		"WithRefusalCache: size must be from ": WithRefusalCache(0),

@@ -18,6 +18,7 @@ import (
 
 	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/internal/redistest"
+	"github.com/limiter/limiter/internal/storetest"
 )
 
 // Callers reserve, work and settle, with the request's context and no loop. A ledger keeps what they owe.
@@ -31,10 +32,14 @@ func TestASoakBillsExactlyWhatTheLedgerSaysAndLeavesNoSlot(t *testing.T) {
 		})
 		t.Run("a Cluster that is resharding", func(t *testing.T) {
 			checkNoGoroutineIsLeft(t)
+			newBillingSoak(t, startCluster(t, 3, 0, "60000")).runWhileResharding(c)
+		})
+		t.Run("that Cluster, with three levels under one shard key", func(t *testing.T) {
+			checkNoGoroutineIsLeft(t)
 			s := newBillingSoak(t, startCluster(t, 3, 0, "60000"))
-			addr, moved := s.servers[0].Addr, map[int]bool{}
-			s.run(c.cluster(t, settings{dial: s.network.dial}, addr).pool, c.cluster(t, settings{}, addr).pool, func() { s.moveABusySlot(moved) })
-			assert.NotEmpty(t, moved)
+			s.hasShardKey = true
+			s.runWhileResharding(c)
+			assert.Positive(t, s.comparisons.Load())
 		})
 	})
 }
@@ -56,13 +61,15 @@ type billingSoak struct {
 	servers nodes
 	payers  [24]payer
 	stopped atomic.Bool
+	// hasShardKey says that each tenant has three levels, and is their shard key.
+	hasShardKey bool
 	// desk has the counters of both limiters, on another pool, whose connections have no faults.
 	desk []*limiter.Limiter
 	// unanswered has the tenants for whom a reply was lost or slow, since their last admission began.
 	unanswered sync.Map
 	changing   sync.Mutex // a restart or a migration
 
-	resets, failedUpdates atomic.Int64
+	resets, failedUpdates, comparisons atomic.Int64
 }
 
 func newBillingSoak(t *testing.T, servers nodes) *billingSoak {
@@ -76,15 +83,42 @@ func newBillingSoak(t *testing.T, servers nodes) *billingSoak {
 	return s
 }
 
+// build makes a limiter, with the soak's shard key.
+func (s *billingSoak) build(pool limiter.Pool, name string, timeout time.Duration, policy ...limiter.Rule) *limiter.Limiter {
+	opts := []limiter.Option{limiter.WithTimeout(timeout)}
+	if s.hasShardKey {
+		opts = append(opts, storetest.ByTenant())
+	}
+	return build(s.t, pool, name, policy, opts...)
+}
+
+func (s *billingSoak) subjectsOf(tenant string) []string {
+	if s.hasShardKey {
+		return levelsOf(tenant)
+	}
+	return []string{tenant}
+}
+
+// requests returns a request to each limiter, for each of the tenant's subjects.
+func (s *billingSoak) requests(limiters []*limiter.Limiter, tenant string, cost int) (all []limiter.Request) {
+	for _, subject := range s.subjectsOf(tenant) {
+		for _, l := range limiters {
+			all = append(all, l.For(subject).Cost(cost))
+		}
+	}
+	return all
+}
+
 // A payer makes one call after another, for a tenant of its own. After an admission that
 // ends with an error it takes a new tenant, so that each has at most one such admission.
 type payer struct {
 	*billingSoak
-	// Both limiters count the same tokens, and on a Cluster they are on any two shards.
-	calls, quota *limiter.Limiter
-	random       *rand.Rand
-	tenant       atomic.Pointer[string]
-	ledger       []*account
+	// Both limiters count the same tokens. On a Cluster, with no shard key, they are on any two shards.
+	limiters  []*limiter.Limiter
+	random    *rand.Rand
+	tenant    atomic.Pointer[string]
+	resetting sync.Mutex // the desk resets one counter at a time
+	ledger    []*account
 }
 
 // An account is what one tenant owes.
@@ -96,12 +130,15 @@ type account struct {
 	excessPending bool
 }
 
+func (s *billingSoak) runWhileResharding(c client) {
+	addr, moved := s.servers[0].Addr, map[int]bool{}
+	s.run(c.cluster(s.t, settings{dial: s.network.dial}, addr).pool, c.cluster(s.t, settings{}, addr).pool, func() { s.moveABusySlot(moved) })
+	assert.NotEmpty(s.t, moved)
+}
+
 // run makes calls and faults, and calls meanwhile again and again.
 func (s *billingSoak) run(pool, deskPool limiter.Pool, meanwhile func()) {
-	patient := limiter.WithTimeout(patience)
-	s.desk = []*limiter.Limiter{
-		build(s.t, deskPool, "calls", limiter.Policy{soakCalendar}, patient), build(s.t, deskPool, "quota", limiter.Policy{soakWindow}, patient),
-	}
+	s.desk = []*limiter.Limiter{s.build(deskPool, "calls", patience, soakCalendar), s.build(deskPool, "quota", patience, soakWindow)}
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer s.stopped.Store(true)
@@ -110,10 +147,14 @@ func (s *billingSoak) run(pool, deskPool limiter.Pool, meanwhile func()) {
 		p.billingSoak = s
 		p.random = rand.New(rand.NewPCG(*soakSeed, uint64(i)))
 		lease := []time.Duration{soakLease, time.Hour}[i%2] // only a release can free the slot of a long lease
-		timeout := limiter.WithTimeout([]time.Duration{50 * time.Millisecond, 200 * time.Millisecond, time.Second}[i%3])
-		p.calls = build(s.t, pool, "calls", limiter.Policy{soakCalendar, limiter.Concurrent(soakSlots, lease)}, timeout)
-		p.quota = build(s.t, pool, "quota", limiter.Policy{soakWindow}, timeout)
+		timeout := []time.Duration{50 * time.Millisecond, 200 * time.Millisecond, time.Second}[i%3]
+		p.limiters = []*limiter.Limiter{
+			s.build(pool, "calls", timeout, soakCalendar, limiter.Concurrent(soakSlots, lease)), s.build(pool, "quota", timeout, soakWindow),
+		}
 		running.Go(func() { p.pay(i) })
+		if s.hasShardKey {
+			running.Go(p.watchLevels)
+		}
 	}
 	running.Go(s.makeFaults)
 	for !s.stopped.Load() {
@@ -145,7 +186,7 @@ func (p *payer) serve(a *account) {
 		defer time.AfterFunc(20*time.Microsecond<<p.random.IntN(12), hangUp).Stop()
 	}
 	p.unanswered.Delete(a.tenant)
-	res, err := limiter.AllowAll(ctx, p.calls.For(a.tenant).Cost(soakReserve), p.quota.For(a.tenant).Cost(soakReserve))
+	res, err := limiter.AllowAll(ctx, p.requests(p.limiters, a.tenant, soakReserve)...)
 	if err != nil {
 		a.failed = true
 		return
@@ -159,7 +200,7 @@ func (p *payer) serve(a *account) {
 		err = res.Refund(ctx)
 	} else {
 		cost = p.random.IntN(2 * soakReserve)
-		err = res.Settle(ctx, p.calls.For(a.tenant).Cost(cost), p.quota.For(a.tenant).Cost(cost))
+		err = res.Settle(ctx, p.requests(p.limiters, a.tenant, cost)...)
 	}
 	if err != nil {
 		assert.ErrorIs(p.t, err, limiter.ErrUnavailable)
@@ -178,12 +219,44 @@ func (p *payer) work(a *account) (wasReset bool) {
 	if a.excessPending || p.random.IntN(8) > 0 {
 		return false
 	}
-	for _, l := range p.desk {
-		eventually(p.t, "the reset is done", func() bool { return l.Reset(ctx, a.tenant) == nil })
-	}
-	p.resets.Add(1)
+	p.reset(a.tenant)
 	a.owed = 0
 	p.serve(a)
+	return true
+}
+
+func (p *payer) reset(tenant string) {
+	p.resetting.Lock()
+	defer p.resetting.Unlock()
+	for _, subject := range p.subjectsOf(tenant) {
+		for _, l := range p.desk {
+			eventually(p.t, "the reset is done", func() bool { return l.Reset(ctx, subject) == nil })
+		}
+	}
+	p.resets.Add(1)
+}
+
+// watchLevels compares the levels of the payer's tenant, while its calls go on.
+func (p *payer) watchLevels() {
+	for ; !p.stopped.Load(); time.Sleep(10 * time.Millisecond) {
+		p.resetting.Lock()
+		if tenant := p.tenant.Load(); tenant != nil {
+			p.compareLevels(*tenant)
+		}
+		p.resetting.Unlock()
+	}
+}
+
+// compareLevels reads all of a tenant's counters at one moment, and reports whether Redis answered.
+func (s *billingSoak) compareLevels(tenant string) bool {
+	res, err := limiter.PeekAll(ctx, s.requests(s.desk, tenant, 1)...)
+	if err != nil {
+		return false
+	}
+	for _, status := range res.Rules {
+		assert.Equal(s.t, res.Rules[0].Remaining, status.Remaining, "the levels of %s disagree", tenant)
+	}
+	s.comparisons.Add(1)
 	return true
 }
 
@@ -234,7 +307,11 @@ func (s *billingSoak) moveABusySlot(moved map[int]bool) {
 	if tenant == nil {
 		return
 	}
-	slot := redisc.Slot([]string{"calls:", "quota:"}[rand.IntN(2)] + *tenant)
+	hashTag := *tenant
+	if !s.hasShardKey {
+		hashTag = []string{"calls:", "quota:"}[rand.IntN(2)] + *tenant
+	}
+	slot := redisc.Slot(hashTag)
 	from, to := s.servers[slot*len(s.servers)/redisc.HashSlots], s.servers[len(s.servers)-1]
 	if from != to && !moved[slot] {
 		moved[slot] = true
@@ -245,7 +322,7 @@ func (s *billingSoak) moveABusySlot(moved map[int]bool) {
 // audit compares each counter with the ledger. Only an admission that was not answered in time may have added to it.
 func (s *billingSoak) audit(deskPool limiter.Pool) {
 	t := s.t
-	slots := build(t, deskPool, "calls", limiter.Policy{limiter.Concurrent(soakSlots, time.Hour)}, limiter.WithTimeout(patience))
+	slots := s.build(deskPool, "calls", patience, limiter.Concurrent(soakSlots, time.Hour))
 	s.network.breakAll() // some connections are silent for good
 	var billed, failed, inDoubt int
 	for i := range s.payers {
@@ -255,14 +332,13 @@ func (s *billingSoak) audit(deskPool limiter.Pool) {
 				allowed, unknownSlots = []int{a.owed, a.owed + soakReserve}, 1
 				inDoubt++
 			}
-			for _, l := range s.desk {
-				isRight := func() bool { return slices.Contains(allowed, usedOnceServed(t, l, a.tenant)) }
-				if a.failed { // go-redis can hold a reply for longer than Flush waits, and it must be refunded all the same
-					eventually(t, fmt.Sprintf("%+v has paid one of %v", a, allowed), isRight)
-				}
-				require.True(t, isRight(), "%+v", a)
+			for _, subject := range s.subjectsOf(a.tenant) {
+				s.checkBill(a, subject, allowed)
+				eventually(t, fmt.Sprintf("the slots of %+v are free", a), func() bool { return usedOnceServed(t, slots, subject) <= unknownSlots })
 			}
-			eventually(t, fmt.Sprintf("the slots of %+v are free", a), func() bool { return usedOnceServed(t, slots, a.tenant) <= unknownSlots })
+			if s.hasShardKey { // even an admission in doubt was charged to all the levels, or to none
+				eventually(t, "Redis is found", func() bool { return s.compareLevels(a.tenant) })
+			}
 			billed += a.owed
 			if a.failed {
 				failed++
@@ -275,6 +351,17 @@ func (s *billingSoak) audit(deskPool limiter.Pool) {
 	assert.Greater(t, failed, inDoubt)
 	t.Logf("%d tokens were billed, with %d resets; %d settlements and refunds were delivered after an error; %d admissions failed, %d of them with no timely reply",
 		billed, s.resets.Load(), s.failedUpdates.Load(), failed, inDoubt)
+}
+
+// checkBill checks that each of a subject's counters has one of the allowed amounts.
+func (s *billingSoak) checkBill(a *account, subject string, allowed []int) {
+	for _, l := range s.desk {
+		isRight := func() bool { return slices.Contains(allowed, usedOnceServed(s.t, l, subject)) }
+		if a.failed { // go-redis can hold a reply for longer than Flush waits, and it must be refunded all the same
+			eventually(s.t, fmt.Sprintf("%+v has paid one of %v", a, allowed), isRight)
+		}
+		require.True(s.t, isRight(), "%+v", a)
+	}
 }
 
 // usedOnceServed is used, for a pool that may not have found Redis again yet.

@@ -8,7 +8,8 @@
 //	curl -H 'X-API-Key: demo-free' http://127.0.0.1:8080/v1/usage
 //	curl -i -u admin:secret -X PUT 'http://127.0.0.1:8080/admin/blocks/ada?for=10m'
 //
-// It uses the Redis at $REDIS_URL, or else an embedded one. It prints its
+// It uses the Redis at $REDIS_URL, or else an embedded one. With -cluster, that is
+// a node of a Redis Cluster: see shard_by_tenant in plans.yaml. It prints its
 // OpenTelemetry metrics once a minute. On SIGTERM it lets the calls in progress
 // end, and settles them. It limits by API key and reads no client's address, so a
 // reverse proxy in front of it needs no setting.
@@ -41,18 +42,39 @@ var defaultPlans []byte
 func main() {
 	httpAddr := flag.String("http", "127.0.0.1:8080", "the address to serve HTTP on")
 	grpcAddr := flag.String("grpc", "127.0.0.1:9090", "the address to serve gRPC on")
+	isCluster := flag.Bool("cluster", false, "$REDIS_URL is a node of a Redis Cluster")
 	plans := defaultPlans
 	flag.Func("plans", "a `file` to read in place of the built-in plans.yaml", func(name string) (err error) {
 		plans, err = os.ReadFile(name)
 		return err
 	})
 	flag.Parse()
-	if err := run(*httpAddr, *grpcAddr, plans); err != nil {
+	newClient := newServerClient
+	if *isCluster {
+		newClient = newClusterClient
+	}
+	if err := run(*httpAddr, *grpcAddr, plans, newClient); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(httpAddr, grpcAddr string, plans []byte) error {
+func newServerClient(url string) (redis.UniversalClient, error) {
+	options, err := redis.ParseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	return redis.NewClient(options), nil
+}
+
+func newClusterClient(url string) (redis.UniversalClient, error) {
+	options, err := redis.ParseClusterURL(url)
+	if err != nil {
+		return nil, err
+	}
+	return redis.NewClusterClient(options), nil
+}
+
+func run(httpAddr, grpcAddr string, plans []byte, newClient func(url string) (redis.UniversalClient, error)) error {
 	url := os.Getenv("REDIS_URL")
 	if url == "" {
 		server, err := embedded.Start()
@@ -63,11 +85,11 @@ func run(httpAddr, grpcAddr string, plans []byte) error {
 		url = server.URL()
 		slog.Warn("no REDIS_URL: using an embedded server, so limits are per process and end with it")
 	}
-	options, err := redis.ParseURL(url)
+	client, err := newClient(url)
 	if err != nil {
 		return errors.New("REDIS_URL is not a Redis URL") // err could quote the password
 	}
-	pool := goredis.NewPool(redis.NewClient(options))
+	pool := goredis.NewPool(client)
 	// Start anyway: Redis may be down only for a moment.
 	if err := doctor.Check(context.Background(), pool); err != nil {
 		slog.Warn("Redis is not ready for the limiter", "error", err)

@@ -18,11 +18,12 @@ import (
 
 // config is the content of plans.yaml. The policies stay nodes, which know their lines.
 type config struct {
-	Replicas int
-	Timeout  time.Duration
-	Global   yaml.Node
-	Plans    map[string]struct{ Requests, Tokens, Calls yaml.Node }
-	Tenants  map[string]struct{ Plan, Key string }
+	Replicas      int
+	Timeout       time.Duration
+	ShardByTenant bool `yaml:"shard_by_tenant"`
+	Global        yaml.Node
+	Plans         map[string]struct{ Requests, Tokens, Calls yaml.Node }
+	Tenants       map[string]struct{ Plan, Key string }
 }
 
 type gateway struct {
@@ -94,6 +95,13 @@ func (c *config) newPlans(pool limiter.Pool, observer limiter.Option) (map[strin
 	// tenants that are blocked, let all four limiters fall back.
 	failClosed := []limiter.Option{observer, limiter.WithTimeout(c.Timeout)}
 	fallBack := append(slices.Clone(failClosed), limiter.WithFallback(c.Replicas))
+	forGlobal := slices.Clone(fallBack)
+	if c.ShardByTenant {
+		// On a Cluster, a tenant's three limiters are then one atomic script. The global limit is a second one.
+		byTenant := limiter.WithShardKey(func(tenant string) string { return tenant })
+		failClosed = append(failClosed, byTenant)
+		fallBack = append(fallBack, byTenant)
+	}
 
 	var errs []error
 	newLimiter := func(key, name string, text yaml.Node, opts []limiter.Option, more ...limiter.Rule) *limiter.Limiter {
@@ -108,7 +116,7 @@ func (c *config) newPlans(pool limiter.Pool, observer limiter.Option) (map[strin
 		}
 		return l
 	}
-	global := newLimiter("global", "global", c.Global, fallBack)
+	global := newLimiter("global", "global", c.Global, forGlobal)
 	plans := map[string]plan{}
 	for name, p := range c.Plans {
 		key := "plans." + name

@@ -2,6 +2,9 @@
 replicas: 3
 # How long a call waits for Redis. Keep it below your clients' deadlines.
 timeout: 500ms
+# On a Cluster, true keeps each tenant's limits on one node, so that they are checked in one script.
+# Changing it starts the tenants' counters from zero, and ends their blocks. Give all gateways the same value.
+shard_by_tenant: false
 
 # For all tenants together.
 global: 1000/second and concurrent 500 lease 30s

@@ -3,11 +3,14 @@ package main
 import (
 	"bufio"
 	"cmp"
+	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,10 +18,13 @@ import (
 	"testing"
 	"time"
 
+	redigo "github.com/gomodule/redigo/redis"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/limiter/limiter/embedded"
 )
 
 // With this variable set, the test binary is the gateway.
@@ -44,10 +50,11 @@ func kill(cmd *exec.Cmd) {
 }
 
 // startGateway starts a gateway process, and returns a client for it.
-func startGateway(t *testing.T, redisURL string, plans []byte) (client, *exec.Cmd) {
+func startGateway(t *testing.T, redisURL string, plans []byte, flags ...string) (client, *exec.Cmd) {
 	file := filepath.Join(t.TempDir(), "plans.yaml")
 	require.NoError(t, os.WriteFile(file, plans, 0o600))
 	cmd := exec.Command(os.Args[0], "-http", "127.0.0.1:0", "-grpc", "127.0.0.1:0", "-plans", file)
+	cmd.Args = append(cmd.Args, flags...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), gatewayEnv+"=1", "REDIS_URL="+redisURL, "ADMIN_PASSWORD="), os.Stderr
 	out, err := cmd.StdoutPipe()
 	require.NoError(t, err)
@@ -81,6 +88,34 @@ func TestTheGatewayRunsWithNothingSet(t *testing.T) {
 	c, _ := startGateway(t, "", defaultPlans)
 	assert.Equal(t, "THREE SHORT WORDS\n", c.as("demo-free").post(100, "three short words").body)
 	assert.Equal(t, 401, c.admin("", "PUT", "ada?for=10m"))
+}
+
+func TestOnAClusterTheSettingKeepsATenantsKeysTogether(t *testing.T) {
+	for setting, want := range map[string][]string{
+		"":                      {"rl:{global:all", "rl:{requests:ada", "rl:{tokens:ada", "rl:{calls:ada"},
+		"shard_by_tenant: true": {"rl:{global:all", "rl:{ada"},
+	} {
+		server, err := embedded.StartAt(time.Now()) // answers as a Cluster of one node
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = server.Close() })
+		plans := plansWith("replicas: 2", "replicas: 2\n"+setting)
+		c, _ := startGateway(t, server.URL()+"?max_redirects=2", plans, "-cluster") // only a Cluster's URL has that parameter
+		stream := c.mustChat(500, "one two")
+
+		conn := server.Pool().Get()
+		keys, err := redigo.Strings(conn.Do("KEYS", "*"))
+		require.NoError(t, errors.Join(err, conn.Close()))
+		tags := map[string]bool{}
+		for _, key := range keys {
+			if tag, _, _ := strings.Cut(key, "}"); !strings.Contains(tag, "doctor") {
+				tags[tag] = true
+			}
+		}
+		assert.ElementsMatch(t, want, slices.Collect(maps.Keys(tags)))
+		require.NoError(t, stream.end())
+		g, _ := connect(t, server.URL(), plans)
+		assert.Equal(t, 2, tokensCharged(t, g))
+	}
 }
 
 func TestOnSIGTERMCallsInProgressEndAndAreSettled(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/cluster"
 	"github.com/limiter/limiter/goredis"
+	"github.com/limiter/limiter/httplimit"
 	"github.com/limiter/limiter/memory"
 )
 
@@ -55,6 +56,11 @@ func (v workingTree) on(pool limiter.Pool, set setup) decider {
 		return v.settle(pool, opts)
 	case "global and user":
 		return v.globalAndUser(pool, opts)
+	case "tenant":
+		return v.tenant(pool, opts)
+	case "middleware":
+		l := must(limiter.New(pool, "api", limiter.Policy{limiter.Window(windowLimit, time.Hour)}, opts...))
+		return through(httplimit.Middleware(l, httplimit.ByIP()))
 	}
 	if set.cache {
 		opts = append(opts, limiter.WithRefusalCache(1000))
@@ -114,6 +120,25 @@ func (workingTree) globalAndUser(pool limiter.Pool, opts []limiter.Option) decid
 	return func(ctx context.Context, c call) (bool, error) {
 		res, err := limiter.AllowAll(ctx, user.For(c.subject), global.For("all"))
 		return res.Allowed, err
+	}
+}
+
+// tenant checks requests, tokens, the month and slots, for an organisation, a team and an API key. Then it refunds them.
+func (workingTree) tenant(pool limiter.Pool, opts []limiter.Option) decider {
+	requests := must(limiter.New(pool, "requests", limiter.Policy{limiter.Window(windowLimit, time.Minute)}, opts...))
+	tokens := must(limiter.New(pool, "tokens", limiter.Policy{limiter.Bucket(tokenBucket.size, tokenBucket.span, tokenBucket.size)}, opts...))
+	month := must(limiter.New(pool, "month", limiter.Policy{limiter.Monthly(windowLimit, time.UTC)}, opts...))
+	slots := must(limiter.New(pool, "slots", limiter.Policy{limiter.Concurrent(10_000, time.Hour)}, opts...))
+	return func(ctx context.Context, c call) (bool, error) {
+		var all []limiter.Request
+		for _, level := range []string{c.subject, c.subject + "/team", c.subject + "/team/key"} {
+			all = append(all, requests.For(level), tokens.For(level).Cost(estimate), month.For(level).Cost(estimate), slots.For(level))
+		}
+		res, err := limiter.AllowAll(ctx, all...)
+		if err != nil {
+			return false, err
+		}
+		return res.Allowed, res.Refund(ctx)
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/limiter/limiter"
 )
 
 // A race is contenders under one load. The first is ours.
@@ -117,6 +119,7 @@ func races(many int) (all []race) {
 		l.subjects = phones[:1]
 		add(topology.String()+", one subject", l, window, ulules(1, once, pipelined))
 	}
+	all = append(all, shardKeyRaces(subjects)...)
 
 	for _, roundTrip := range []time.Duration{time.Millisecond, 30 * time.Millisecond} {
 		name, peers := fmt.Sprintf("%d ms round trip", roundTrip.Milliseconds()), ulules(1, once, pipelined, fullDuplex, plain)
@@ -137,7 +140,7 @@ func races(many int) (all []race) {
 	add("Refused flood, with the refusal cache", flood, ours(setup{policy: "cooldown", cache: true}))
 	add("Many subjects", load{callers: 512, subjects: phones}, window, []contender{{name: "limiter, a tenth as many", open: window[0].open, fewer: 10}})
 	add("Many callers", load{callers: min(many, 10_000)}, window).footnote = watchHeap
-	return append(all, skewedRaces(phones)...)
+	return slices.Concat(all, middlewareRaces(len(subjects)), skewedRaces(phones))
 }
 
 // A setup says how to configure this library, in terms that fit any version of it.
@@ -169,4 +172,10 @@ func ours(set setup) []contender {
 // variant returns the working tree under another name.
 func variant(name string, set setup) []contender {
 	return []contender{{name: name, open: func(s *scope, t target) decider { return workingTree{}.open(set, s, t) }}}
+}
+
+// withOption is variant, with an option that a setup cannot have.
+func withOption(name string, set setup, option limiter.Option) []contender {
+	tree := workingTree{extra: []limiter.Option{option}}
+	return []contender{{name: name, open: func(s *scope, t target) decider { return tree.open(set, s, t) }}}
 }

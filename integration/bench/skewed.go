@@ -19,7 +19,8 @@ func skewedRaces(phones []string) (all []race) {
 		l.topology = topology
 		l.prefetches = true
 		name = "Prefetch, " + topology.String() + ", " + name
-		all = append(all, race{name: name, load: l, contenders: slices.Concat(prefetching(set), variant("limiter", set), peers)})
+		prefetching := withOption("limiter, prefetching", set, limiter.WithPrefetch())
+		all = append(all, race{name: name, load: l, contenders: slices.Concat(prefetching, variant("limiter", set), peers)})
 	}
 	for _, topology := range []topology{single, clustered} {
 		add(topology, "one subject", load{callers: 512, subjects: one, headline: true}, window, ulule)
@@ -35,10 +36,4 @@ func skewedRaces(phones []string) (all []race) {
 	add(sharded, "100 tenants", load{callers: 512, subjects: tenants}, window, ulule)
 	add(sharded, "global and user", load{callers: 512, subjects: users}, setup{policy: "global and user"}, ululeGlobalAndUser)
 	return all
-}
-
-// prefetching returns the working tree with WithPrefetch.
-func prefetching(set setup) []contender {
-	tree := workingTree{extra: []limiter.Option{limiter.WithPrefetch()}}
-	return []contender{{name: "limiter, prefetching", open: func(s *scope, t target) decider { return tree.open(set, s, t) }}}
 }

@@ -17,20 +17,18 @@ import (
 	"github.com/limiter/limiter/internal/redistest"
 )
 
-// inOneBatch runs the calls so that they queue while no connection can be had,
-// calls meanwhile, and then lets them go. It runs in a synctest bubble, to
-// know when all have queued.
-func inOneBatch(t *testing.T, pool Pool, policy Policy, meanwhile func(), calls ...func(*Limiter)) (scriptCalls int64) {
+// queuedTogether runs the calls that prepare returns, so that they queue while no connection can be had.
+// It calls meanwhile, and then lets them go. It runs in a synctest bubble, to know when all have queued.
+func queuedTogether(t *testing.T, pool Pool, prepare func(Pool) []func(), meanwhile func()) (scriptCalls int64) {
 	synctest.Test(t, func(t *testing.T) {
 		gate := make(chan struct{})
 		counted := &tap{Pool: poolFunc(func(context.Context) (redis.Conn, error) {
 			<-gate
 			return pool.GetContext(ctx)
 		})}
-		l := build(t, counted, "test", policy)
 		var group sync.WaitGroup
-		for _, call := range calls {
-			group.Go(func() { call(l) })
+		for _, call := range prepare(counted) {
+			group.Go(call)
 			synctest.Wait()
 		}
 		meanwhile()
@@ -41,6 +39,17 @@ func inOneBatch(t *testing.T, pool Pool, policy Policy, meanwhile func(), calls 
 		scriptCalls = counted.calls.Load()
 	})
 	return scriptCalls
+}
+
+// inOneBatch is queuedTogether for the calls of one limiter.
+func inOneBatch(t *testing.T, pool Pool, policy Policy, meanwhile func(), calls ...func(*Limiter)) (scriptCalls int64) {
+	return queuedTogether(t, pool, func(pool Pool) (bound []func()) {
+		l := build(t, pool, "test", policy)
+		for _, call := range calls {
+			bound = append(bound, func() { call(l) })
+		}
+		return bound
+	}, meanwhile)
 }
 
 // unpooled dials afresh, since a pool's channels cannot cross into a bubble.

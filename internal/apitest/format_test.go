@@ -3,6 +3,7 @@ package apitest
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	. "github.com/limiter/limiter"
+	"github.com/limiter/limiter/internal/storetest"
 	"github.com/limiter/limiter/memory"
 )
 
@@ -218,5 +220,34 @@ func TestFormat1MarkersAreWritten(t *testing.T) {
 			assert.Equal(t, 2*hour, ttl)
 			assert.EqualValues(t, "0", do(t, s.Pool(), "GET", key))
 		}
+	})
+}
+
+func TestFormat1ShardKeysComeBeforeTheName(t *testing.T) {
+	onBoth(t, noon, func(t *testing.T, s store) {
+		losing := &faulty{Pool: s.Pool()}
+		pool, policy := losing.tap(), Policy{Window(5, minute)}
+		record{"rl:{a%7D%25b{}{api:c%7D}:w60000", second, "2", nil}.load(t, s.Pool())
+		l := build(t, pool, "api", policy, storetest.FixedShardKey("a}%b{"))
+		res := allow(t, l, "c}")
+		assert.Equal(t, 2, res.Remaining)
+		losing.loseReplies.Store(1) // so that the marker is kept
+		require.NoError(t, res.Refund(ctx))
+		for _, name := range []string{"sms", "web"} {
+			allow(t, build(t, pool, name, policy, storetest.FixedShardKey("acme"), WithHashedSubjects(newSecret)), "+8613512345678")
+		}
+		allow(t, build(t, pool, "api", policy, storetest.FixedShardKey("")), "\xff\x00\x01ab")
+		issue(t, buildCodes(t, pool, CodesConfig{Sends: policy}, storetest.FixedShardKey("acme")), login)
+
+		var names []string
+		for _, key := range keys(t, s.Pool()) {
+			names = append(names, regexp.MustCompile(`once\.\w+$`).ReplaceAllString(key, "once.ID"))
+		}
+		assert.ElementsMatch(t, []string{
+			"rl:{a%7D%25b{}{api:c%7D}:w60000", "rl:{a%7D%25b{}{api:c%7D}:once.ID",
+			"rl:{uKlUpB_JvTVt8tAMmzf7OTOT}{sms:pNJZfmDfkzTOC2UZnQ_3-reJ}:w60000", "rl:{uKlUpB_JvTVt8tAMmzf7OTOT}{web:q5e4PTkkIQ-0PEzIzUuMdlbw}:w60000",
+			"rl:{api:\xff\x00\x01ab}:w60000",
+			"rl:{acme}{codes:alice}:send.w60000", "rl:{acme}{codes:alice}:code.UJ0YfiAJg6o6z_jNwnYN0bJ0",
+		}, names)
 	})
 }

@@ -41,7 +41,7 @@ var (
 
 	build, allow, peek  = storetest.Build, storetest.Allow, storetest.Peek
 	askAll, admit, left = storetest.Ask, storetest.Admit, storetest.Left
-	usageOf             = storetest.UsageOf
+	usageOf, byTenant   = storetest.UsageOf, storetest.ByTenant
 
 	buildCodes, issue, peekCode, remember = storetest.BuildCodes, storetest.Issue, storetest.PeekCode, storetest.Remember
 	wrong, attemptsLeft, refusal          = storetest.Wrong, storetest.AttemptsLeft, storetest.Refusal

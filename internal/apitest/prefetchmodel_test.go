@@ -286,7 +286,7 @@ func TestModelOfOneProcessThatPrefetches(t *testing.T) {
 	checkAsTimePasses(t, func(t *rapid.T, open clockedOpener, moves int) {
 		skew := time.Until(noon)
 		pool := open(t, func() time.Time { return time.Now().Add(skew) })
-		g := game{callers: 1, rounds: moves, sharded: rapid.Bool().Draw(t, "sharded"), prefetch: true}
+		g := game{callers: 1, rounds: moves, sharded: rapid.Bool().Draw(t, "sharded"), shardKey: rapid.Bool().Draw(t, "shard key"), prefetch: true}
 		g.play(t, pool, time.Sleep)
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	. "github.com/limiter/limiter"
+	"github.com/limiter/limiter/internal/storetest"
 )
 
 // TestMain seeds the property tests. To search further:
@@ -305,6 +306,7 @@ func (v verdict) check(t *rapid.T, got Result, err error) {
 type game struct {
 	callers, rounds int
 	sharded         bool
+	shardKey        bool // all subjects have one, so a decision is one step even if the pool is sharded
 	prefetch        bool // the limiters have WithPrefetch, and their desks do not
 }
 
@@ -313,7 +315,11 @@ func (g game) play(t *rapid.T, pool Pool, advance func(time.Duration)) {
 		pool = Sharded(pool)
 	}
 	draw := drawSpecs
-	var opts []Option
+	var deskOpts []Option
+	if g.shardKey {
+		deskOpts = []Option{storetest.FixedShardKey("tenant")}
+	}
+	opts := deskOpts
 	if g.prefetch {
 		draw = drawSpecsToPrefetch
 		opts = append(opts, WithPrefetch())
@@ -322,10 +328,10 @@ func (g game) play(t *rapid.T, pool Pool, advance func(time.Duration)) {
 	for _, name := range []string{"one", "two"} {
 		specs := draw(t)
 		policy := drawPolicy(t, specs)
-		l, desk := build(t, pool, name, policy, opts...), build(t, pool, name, policy)
+		l, desk := build(t, pool, name, policy, opts...), build(t, pool, name, policy, deskOpts...)
 		for k := range players {
 			p := &players[k]
-			p.subject, p.sharded = fmt.Sprint("player", k), g.sharded
+			p.subject, p.sharded = fmt.Sprint("player", k), g.sharded && !g.shardKey
 			p.prefetch = g.prefetch
 			p.limiters, p.desks, p.models = append(p.limiters, l), append(p.desks, desk), append(p.models, &model{name, specs, map[string]*counter{}})
 		}
@@ -357,11 +363,12 @@ func TestModel(t *testing.T) {
 		start func(*testing.T) opener
 		game
 	}{
-		"memory":        {onMemory, game{callers: 1, rounds: 150}},
-		"miniredis":     {onMiniredis, game{callers: 1, rounds: 8}},
-		"redis alone":   {onRedis, game{callers: 1, rounds: 60}},
-		"redis batched": {onRedis, game{callers: 6, rounds: 12}},
-		"redis sharded": {onRedis, game{callers: 2, rounds: 22, sharded: true}},
+		"memory":                          {onMemory, game{callers: 1, rounds: 150}},
+		"miniredis":                       {onMiniredis, game{callers: 1, rounds: 8}},
+		"redis alone":                     {onRedis, game{callers: 1, rounds: 60}},
+		"redis batched":                   {onRedis, game{callers: 6, rounds: 12}},
+		"redis sharded":                   {onRedis, game{callers: 2, rounds: 22, sharded: true}},
+		"redis sharded, with a shard key": {onRedis, game{callers: 4, rounds: 12, sharded: true, shardKey: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

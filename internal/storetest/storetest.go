@@ -31,7 +31,7 @@ func Run(t *testing.T, open Open) {
 var groups = map[string]tests{
 	"decisions": decisionTests, "refunds": refundTests, "settle": settleTests, "slots": slotTests, "blocks": blockTests,
 	"codes": codeTests, "devices": deviceTests, "fixed codes": fixedCodeTests, "hashed subjects": hashTests,
-	"usage": usageTests, "spellings": spellingTests,
+	"usage": usageTests, "spellings": spellingTests, "shard keys": shardKeyTests,
 }
 
 // tests holds tests by the behaviour that they check.
