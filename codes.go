@@ -6,6 +6,7 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/limiter/limiter/internal/engine"
@@ -257,9 +258,9 @@ func (c *Codes) Usage(ctx context.Context, to string) ([]Usage, error) {
 	suffixes := [...]string{".sends", ".guesses", ".device.sends", ".device.guesses"}
 	var counters []engine.Usage
 	if call.err == nil {
-		counters, call.err = engine.ReadUsage(ctx, call.requests)
+		counters, call.err = engine.ReadUsage(ctx, call.requests, &call.decision)
 	}
-	var all []Usage
+	all := slices.Grow([]Usage(nil), len(counters))
 	for i := range counters {
 		u := usageOf(&counters[i])
 		u.Limiter += suffixes[counters[i].Request]

@@ -49,13 +49,13 @@ type Status struct {
 
 func init() {
 	hooks.FirstRequest = func(result any) any {
-		switch r := result.(Result); {
+		switch r := result.(*Result); {
 		case !r.laterDecides:
-			return r.Status
+			return &r.Status
 		case r.ofFirst != none && int(r.ofFirst) < len(r.Rules):
-			return r.Rules[r.ofFirst]
+			return &r.Rules[r.ofFirst]
 		}
-		return Status{}
+		return &Status{}
 	}
 }
 

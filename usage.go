@@ -40,27 +40,33 @@ type Usage struct {
 // A [Between] that is over is no error here. Its Used, Remaining and ResetAfter are
 // 0, and its RetryAfter is its Period.
 func (l *Limiter) Usage(ctx context.Context, subject string) ([]Usage, error) {
-	c := newCall("usage")
+	c := newDecisionCall("usage")
 	var counters []engine.Usage
 	err := c.validateDecision(ctx, []Request{l.For(subject)})
 	if err == nil {
-		counters, err = engine.ReadUsage(ctx, c.requests)
+		counters, err = engine.ReadUsage(ctx, c.requests, &c.decision)
 	}
-	c.report.send(ctx, &Result{}, err)
-	return describeUsage(counters), err
+	all := describeUsage(counters)
+	c.finish(ctx, &Result{}, err)
+	return all, err
 }
 
-func describeUsage(counters []engine.Usage) (all []Usage) {
+// describeUsage returns nil if no rule is listed.
+func describeUsage(counters []engine.Usage) []Usage {
+	all := make([]Usage, 0, len(counters))
 	for i := range counters {
-		if c := &counters[i]; isListed(&c.Reading) {
+		if c := &counters[i]; isListed(c.Reading) {
 			all = append(all, usageOf(c))
 		}
+	}
+	if len(all) == 0 {
+		return nil
 	}
 	return all
 }
 
 func usageOf(c *engine.Usage) Usage {
 	u := Usage{Used: int(c.Total), ResetAfter: store.Duration(c.Reset)}
-	u.describe(&c.Reading)
+	u.describe(c.Reading)
 	return u
 }

@@ -87,7 +87,7 @@ func (o options) middleware(requests func(*http.Request) ([]limiter.Request, err
 			if !o.skips(r) {
 				reqs, err = requests(r)
 			}
-			var res limiter.Result
+			var res *limiter.Result
 			if len(reqs) > 0 {
 				res, err = o.decide(r.Context(), w.Header(), reqs)
 			}
@@ -101,7 +101,7 @@ func (o options) middleware(requests func(*http.Request) ([]limiter.Request, err
 			case res.Allowed:
 				serveAdmitted(next, w, r, res)
 			case o.refuse != nil:
-				o.refuse(w, r, res)
+				o.refuse(w, r, *res)
 			default:
 				writeStatus(w, http.StatusTooManyRequests)
 			}
@@ -110,16 +110,16 @@ func (o options) middleware(requests func(*http.Request) ([]limiter.Request, err
 }
 
 // decide makes the decision, and describes it in h.
-func (o options) decide(ctx context.Context, h http.Header, reqs []limiter.Request) (limiter.Result, error) {
+func (o options) decide(ctx context.Context, h http.Header, reqs []limiter.Request) (*limiter.Result, error) {
 	res, err := o.ask(ctx, reqs)
 	if err != nil {
-		return res, err
+		return nil, err
 	}
-	if first := hooks.FirstRequest(res).(limiter.Status); isTighter(first, h) {
-		setRateLimit(h, first)
+	if first := hooks.FirstRequest(&res).(*limiter.Status); isTighter(*first, h) {
+		setRateLimit(h, *first)
 	}
 	setRetryAfter(h, res)
-	return res, nil
+	return &res, nil
 }
 
 func (o options) ask(ctx context.Context, reqs []limiter.Request) (limiter.Result, error) {
@@ -131,7 +131,7 @@ func (o options) ask(ctx context.Context, reqs []limiter.Request) (limiter.Resul
 }
 
 // serveAdmitted calls next with res in the context, and holds the slots meanwhile.
-func serveAdmitted(next http.Handler, w http.ResponseWriter, r *http.Request, res limiter.Result) {
+func serveAdmitted(next http.Handler, w http.ResponseWriter, r *http.Request, res *limiter.Result) {
 	ctx := r.Context()
 	release := res.Hold(context.WithoutCancel(ctx))
 	defer release()
@@ -157,6 +157,8 @@ func ResultFrom(ctx context.Context) (limiter.Result, bool) {
 	if ctx == nil {
 		return limiter.Result{}, false
 	}
-	res, ok := ctx.Value(resultKey{}).(limiter.Result)
-	return res, ok
+	if res, ok := ctx.Value(resultKey{}).(*limiter.Result); ok {
+		return *res, true
+	}
+	return limiter.Result{}, false
 }

@@ -277,3 +277,12 @@ func TestAnyOfSeveralSkipsExempts(t *testing.T) {
 	assert.Equal(t, 204, get(nil, nil, skip(false), skip(true)).Code)
 	assert.Equal(t, 500, get(nil, nil, skip(true), httplimit.WithSkip(nil)).Code)
 }
+
+func TestAddingToOneRateLimitHeaderLeavesTheOthers(t *testing.T) {
+	h := http.Header{}
+	httplimit.SetHeaders(h, limiter.Result{Allowed: true, Status: limiter.Status{Limit: 5, Remaining: 4}})
+	reset := h.Get("X-RateLimit-Reset")
+	h.Add("X-RateLimit-Limit", "50")
+	h.Add("X-RateLimit-Remaining", "40")
+	assert.Equal(t, http.Header{"X-Ratelimit-Limit": {"5", "50"}, "X-Ratelimit-Remaining": {"4", "40"}, "X-Ratelimit-Reset": {reset}}, h)
+}

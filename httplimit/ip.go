@@ -47,15 +47,16 @@ func ByIPHeader(name string, trustedProxies ...netip.Prefix) KeyFunc {
 	if strings.EqualFold(name, "Forwarded") {
 		lastHop = lastForwarded
 	}
+	name = http.CanonicalHeaderKey(name)
 	proxies := networks(slices.Clone(trustedProxies))
 	behindProxy := slices.ContainsFunc(proxies, netip.Prefix.IsValid)
 	return func(r *http.Request) (string, error) {
-		client := parseHop(r.RemoteAddr)
+		client := peerOf(r)
 		unixProxy := behindProxy && !client.IsValid() && onUnixSocket(r)
 		if !proxies.contain(client) && !unixProxy {
 			return keyOf(client)
 		}
-		header := hops{lines: r.Header.Values(name), last: lastHop}
+		header := hops{lines: r.Header[name], last: lastHop}
 		for range maxHops {
 			previous := header.takeLast()
 			if !previous.IsValid() {
@@ -72,9 +73,10 @@ func ByIPHeader(name string, trustedProxies ...netip.Prefix) KeyFunc {
 
 // byPeer keys a request by its peer, unless the header shows that the peer is a proxy.
 func byPeer(header string) KeyFunc {
+	canonical := http.CanonicalHeaderKey(header)
 	return func(r *http.Request) (string, error) {
-		peer := parseHop(r.RemoteAddr)
-		if len(r.Header.Values(header)) == 0 {
+		peer := peerOf(r)
+		if len(r.Header[canonical]) == 0 {
 			return keyOf(peer)
 		}
 		if !peer.IsValid() && onUnixSocket(r) {
@@ -88,6 +90,14 @@ func byPeer(header string) KeyFunc {
 		}
 		return keyOf(peer)
 	}
+}
+
+// peerOf returns the address of the request's peer, or the zero Addr.
+func peerOf(r *http.Request) netip.Addr {
+	if peer, err := netip.ParseAddrPort(r.RemoteAddr); err == nil { // as net/http writes it
+		return peer.Addr().Unmap().WithZone("")
+	}
+	return parseHop(r.RemoteAddr)
 }
 
 func unnamedProxy(header, remedy string) error {

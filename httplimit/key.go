@@ -22,8 +22,9 @@ type KeyFunc func(*http.Request) (string, error)
 // A client who makes up a value gets a fresh quota, so authenticate first.
 func ByHeader(name string) KeyFunc {
 	hasScheme := strings.EqualFold(name, "Authorization") || strings.EqualFold(name, "Proxy-Authorization")
+	canonical := http.CanonicalHeaderKey(name)
 	return func(r *http.Request) (string, error) {
-		value := strings.TrimSpace(r.Header.Get(name))
+		value := strings.TrimSpace(r.Header.Get(canonical))
 		if value == "" {
 			return "", fmt.Errorf("httplimit: the request has no %s header", name)
 		}

@@ -27,15 +27,19 @@ func SetHeaders(h http.Header, res limiter.Result) {
 	}
 }
 
+// These are spelled as an [http.Header] keeps them, which saves converting them for each request.
+const limitHeader, remainingHeader, resetHeader = "X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset"
+
 func setRateLimit(h http.Header, s limiter.Status) {
 	if s.Limit == 0 && s.RetryAfter <= 0 {
 		return
 	}
 	const roundUp = time.Second - 1
 	reset := time.Now().Add(max(s.RefillAfter, s.RetryAfter))
-	h.Set("X-RateLimit-Limit", strconv.Itoa(s.Limit))
-	h.Set("X-RateLimit-Remaining", strconv.Itoa(s.Remaining))
-	h.Set("X-RateLimit-Reset", strconv.FormatInt(reset.Add(roundUp).Unix(), 10))
+	values := []string{strconv.Itoa(s.Limit), strconv.Itoa(s.Remaining), strconv.FormatInt(reset.Add(roundUp).Unix(), 10)}
+	h[limitHeader] = values[0:1:1]
+	h[remainingHeader] = values[1:2:2]
+	h[resetHeader] = values[2:3:3]
 }
 
 func setRetryAfter(h http.Header, res limiter.Result) {
@@ -47,7 +51,10 @@ func setRetryAfter(h http.Header, res limiter.Result) {
 
 // isTighter reports whether s should replace what an outer middleware has put in h.
 func isTighter(s limiter.Status, h http.Header) bool {
-	outer, err := strconv.Atoi(h.Get("X-RateLimit-Remaining"))
+	if len(h[remainingHeader]) == 0 {
+		return true
+	}
+	outer, err := strconv.Atoi(h[remainingHeader][0])
 	return err != nil || s.RetryAfter > 0 || s.Remaining < outer
 }
 
@@ -87,7 +94,7 @@ func writeStatus(w http.ResponseWriter, code int) {
 func write(w http.ResponseWriter, code int, text string) {
 	h := w.Header()
 	h.Set("Cache-Control", "no-store")
-	h.Del("CDN-Cache-Control") // a CDN would obey these two in its place
+	h.Del("Cdn-Cache-Control") // a CDN would obey these two in its place
 	h.Del("Surrogate-Control")
 	http.Error(w, text, code)
 }

@@ -9,12 +9,39 @@ import (
 	"github.com/nyaruka/phonenumbers/v2"
 )
 
+// mostDigits is ample for a number with every prefix that may be dialled before it. The parser is slow on more.
+const mostDigits = 40
+
+// fromE164 returns a number that is in E.164 form, or nil. It is several times as fast as the parser.
+func fromE164(text string) *phonenumbers.PhoneNumber {
+	if !isE164(text) {
+		return nil
+	}
+	// Calling codes have one to three digits, and none is the start of another.
+	for end := len("+1"); end <= len("+123"); end++ {
+		if code, _ := strconv.Atoi(text[1:end]); phonenumbers.GetSupportedCallingCodes()[code] {
+			return newNumber(int32(code), text[end:])
+		}
+	}
+	return nil
+}
+
+func newNumber(callingCode int32, national string) *phonenumbers.PhoneNumber {
+	value, _ := strconv.ParseUint(national, 10, 64)
+	zeros := int32(len(national) - len(strings.TrimLeft(national, "0")))
+	hasZeros := zeros > 0
+	return &phonenumbers.PhoneNumber{CountryCode: &callingCode, NationalNumber: &value, ItalianLeadingZero: &hasZeros, NumberOfLeadingZeros: &zeros}
+}
+
 // parse reads digits and plus signs as they would be dialled in region. Only if
 // that gives no mobile does it try what else the writer may have meant, so a
 // second reading never replaces a good first one. The number need not be valid.
 func parse(digits, region string) (*phonenumbers.PhoneNumber, error) {
 	if digits == "" {
 		return nil, errEmpty
+	}
+	if len(digits) > mostDigits {
+		return nil, errLong
 	}
 	if plus := strings.LastIndexByte(digits, '+'); plus > 0 {
 		return parseRepeatedPlus(digits[:plus], digits[plus:], region)
@@ -25,8 +52,7 @@ func parse(digits, region string) (*phonenumbers.PhoneNumber, error) {
 	}
 	// Most countries dial 00 for +, and people write it everywhere. The region's
 	// own prefix wins: in Korea, 001 65… is Singapore and never +1 65….
-	rest, zeros := strings.CutPrefix(strings.TrimPrefix(digits, "+"), "00")
-	if zeros && !international && !phonenumbers.IsValidNumber(number) {
+	if rest, zeros := cutDoubleZeros(digits); zeros && !international && !phonenumbers.IsValidNumber(number) {
 		return parse("+"+rest, "")
 	}
 	if number != nil {
@@ -35,6 +61,15 @@ func parse(digits, region string) (*phonenumbers.PhoneNumber, error) {
 		}
 	}
 	return number, err
+}
+
+// cutDoubleZeros removes a plus, and each 00 that follows. It reports whether there was any 00.
+func cutDoubleZeros(digits string) (rest string, found bool) {
+	rest = strings.TrimPrefix(digits, "+")
+	for strings.HasPrefix(rest, "00") {
+		rest, found = rest[2:], true
+	}
+	return rest, found
 }
 
 // dial calls the parser, and also reports whether the digits begin with the

@@ -7,7 +7,6 @@ package phone
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,23 +69,19 @@ func Normalizer(region string, only ...string) func(string) (string, error) {
 	return normalize
 }
 
-var e164Pattern = regexp.MustCompile(`^\+[1-9]\d{6,14}$`)
+// isE164 reports whether text is a plus and 7 to 15 ASCII digits, of which the first is not 0.
+func isE164(text string) bool {
+	digits, hasPlus := strings.CutPrefix(text, "+")
+	hasLength := 7 <= len(digits) && len(digits) <= 15
+	return hasPlus && hasLength && digits[0] != '0' && strings.Trim(digits, "0123456789") == ""
+}
 
 // Country returns the two-letter code of an E.164 number's country, such as
 // "CN". Where regions share a range, as Finland and Åland do, it returns the
 // main one. It returns "" if the country is unknown, and for a satellite number.
 func Country(e164 string) string {
-	if !e164Pattern.MatchString(e164) {
-		return ""
-	}
-	// Parse would take most of a decision's time. Calling codes have one to three
-	// digits, and none is the start of another.
-	for end := len("+1"); end <= len("+123"); end++ {
-		if code, _ := strconv.Atoi(e164[1:end]); phonenumbers.GetSupportedCallingCodes()[code] {
-			national, _ := strconv.ParseUint(e164[end:], 10, 64)
-			countryCode, leadingZero := int32(code), e164[end] == '0'
-			return countryOf(&phonenumbers.PhoneNumber{CountryCode: &countryCode, NationalNumber: &national, ItalianLeadingZero: &leadingZero})
-		}
+	if number := fromE164(e164); number != nil {
+		return countryOf(number)
 	}
 	return ""
 }
@@ -95,7 +90,7 @@ func Country(e164 string) string {
 // numbers in such ranges, so it is a useful subject for a limit. It returns ""
 // for text that is not in E.164 form.
 func Range(e164 string) string {
-	if !e164Pattern.MatchString(e164) {
+	if !isE164(e164) {
 		return ""
 	}
 	return e164[:len(e164)-4]
@@ -116,14 +111,26 @@ func (n normalizer) normalize(raw string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	number, err := parse(digits, n.region)
-	if !isMobile(number) {
-		return "", n.diagnose(digits, number, err)
+	number, err := n.readMobile(digits)
+	if err != nil {
+		return "", err
 	}
 	if !n.accepts(number) {
 		return "", countryError(number)
 	}
 	return phonenumbers.Format(number, phonenumbers.E164), nil
+}
+
+// readMobile returns the mobile number that digits spell, or says why they spell none.
+func (n normalizer) readMobile(digits string) (*phonenumbers.PhoneNumber, error) {
+	if number := fromE164(digits); isMobile(number) {
+		return number, nil
+	}
+	number, err := parse(digits, n.region)
+	if !isMobile(number) {
+		return nil, n.diagnose(digits, number, err)
+	}
+	return number, nil
 }
 
 // accepts reports whether only allows the number. A range can be valid in

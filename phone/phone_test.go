@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -278,4 +279,37 @@ func TestALargeRegionIsRefusedWithoutACopy(t *testing.T) {
 		assert.ErrorContains(t, err, "two-letter code")
 	})
 	assert.Less(t, allocated, uint64(1<<20))
+}
+
+// A number in E.164 form takes a quicker path, which its spelling with 00 does not.
+func TestE164IsReadAsItsOtherSpellingsAre(t *testing.T) {
+	eachMobile(func(_ string, number *phonenumbers.PhoneNumber, e164 string) {
+		random := rand.New(rand.NewPCG(number.GetNationalNumber(), 1))
+		code := fmt.Sprint("+", number.GetCountryCode())
+		national := strings.TrimPrefix(e164, code)
+		for _, prefix := range []string{"", "0", "00", "1", "8", "9"} {
+			changed := []byte(national)
+			changed[random.IntN(len(changed))] = byte('0' + random.IntN(10))
+			for _, text := range []string{code + prefix + national, code + prefix + string(changed)} {
+				want, wantErr := phone.Normalize("00"+text[1:], "")
+				got, err := phone.Normalize(text, "")
+				assert.Equal(t, want, got, text)
+				assert.Equal(t, kinds(wantErr), kinds(err), text)
+			}
+		}
+	})
+}
+
+func TestNoTextIsParsedOnceForEachOfItsZeros(t *testing.T) {
+	normalize := phone.Normalizer("DE", "DE", "FR", "GB", "US")
+	work := func(raw string) float64 {
+		return testing.AllocsPerRun(10, func() {
+			_, err := normalize(raw)
+			require.Error(t, err)
+		})
+	}
+	assert.Less(t, work(strings.Repeat("0", 40)), 2*work("0000"))
+	assert.Less(t, work(strings.Repeat("0011", 64)), work("0000"))
+	_, err := normalize(strings.Repeat("0", 41))
+	assert.ErrorIs(t, err, phone.ErrLength)
 }

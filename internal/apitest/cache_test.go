@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	. "github.com/limiter/limiter"
+	"github.com/limiter/limiter/internal/testbytes"
+	"github.com/limiter/limiter/memory"
 )
 
 func TestACachedRefusalCountsDownForASecond(t *testing.T) {
@@ -144,4 +146,16 @@ func TestARefusalThatAlsoNeedsASlotIsNotCached(t *testing.T) {
 	require.Equal(t, day, allow(t, cached, "alice").RetryAfter)
 	release()
 	assert.Equal(t, hour, allow(t, cached, "alice").RetryAfter)
+}
+
+func TestASmallCacheTakesLittleMemory(t *testing.T) {
+	pool := memory.NewPool()
+	bytesEach := func(opts ...Option) uint64 {
+		return testbytes.Allocated(func() {
+			for range 1000 {
+				build(t, pool, "test", plenty, opts...)
+			}
+		}) / 1000
+	}
+	assert.Less(t, bytesEach(WithRefusalCache(1)), bytesEach()+1000)
 }

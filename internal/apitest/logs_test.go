@@ -1,13 +1,19 @@
 package apitest
 
 import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/gomodule/redigo/redis"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	. "github.com/limiter/limiter"
+	"github.com/limiter/limiter/internal/redistest"
 	"github.com/limiter/limiter/memory"
 )
 
@@ -64,4 +70,82 @@ func TestACreditDoesNotCountTowardsTheBoundOfLogs(t *testing.T) {
 	lower, higher := build(t, pool, "lower", logs(10)), build(t, pool, "higher", mixed)
 	res := admit(t, lower.For("a").Cost(9000), higher.For("a"))
 	assert.NoError(t, res.Settle(ctx, lower.For("a").Cost(0), higher.For("a").Cost(9000)))
+}
+
+// longLog fills alice's log with 100 units in each of 100 milliseconds.
+func longLog(t *testing.T, l *Limiter, advance func(time.Duration)) (oldestFirst []Result) {
+	for range 100 {
+		oldestFirst = append(oldestFirst, admit(t, l.For("alice").Cost(100)))
+		advance(ms)
+	}
+	return oldestFirst
+}
+
+func TestARefundFindsItsOwnUnitsAnywhereInALongLog(t *testing.T) {
+	onBoth(t, noon, func(t *testing.T, s store) {
+		l := build(t, s.Pool(), "test", logs(1))
+		oldestFirst := longLog(t, l, s.Advance)
+		kept := map[int]int{0: 0, 1: 30, 49: 0, 50: 99, 51: 1, 99: 0}
+		for i, cost := range kept {
+			require.NoError(t, oldestFirst[i].Settle(ctx, l.For("alice").Cost(cost)))
+		}
+		var want []int64
+		for i := range oldestFirst {
+			units, settled := kept[i]
+			if !settled {
+				units = 100
+			}
+			want = append(want, slices.Repeat([]int64{noon.UnixMilli() + int64(i)}, units)...)
+		}
+		got, err := redis.Int64s(do(t, s.Pool(), "LRANGE", "rl:{test:alice}:s3600000", 0, -1), nil)
+		require.NoError(t, err)
+		assert.True(t, slices.Equal(want, got))
+	})
+}
+
+func TestARefundSearchesALongLogFromTheNearerEnd(t *testing.T) {
+	server := redistest.Start(t)
+	frozen := server.Freeze(noon)
+	oldestFirst := longLog(t, build(t, frozen.Pool(), "test", logs(1)), frozen.Advance)
+	monitor, err := redis.DialURL(server.URL(), redis.DialReadTimeout(minute))
+	require.NoError(t, err)
+	defer monitor.Close()
+	_, err = monitor.Do("MONITOR")
+	require.NoError(t, err)
+
+	for i, count := range map[int]string{0: `"100"`, 40: `"100"`, 60: `"-100"`, 99: `"-100"`} {
+		require.NoError(t, oldestFirst[i].Refund(ctx))
+		var command string
+		for !strings.Contains(command, `lua] "LREM"`) {
+			command, err = redis.String(monitor.Receive())
+			require.NoError(t, err)
+		}
+		assert.Contains(t, command, count, i)
+	}
+}
+
+func TestRefundsThatMaySearchFarShareABatchWithFewOthers(t *testing.T) {
+	mostInABatch := func(unitsBefore int) (most int) {
+		countingCalls(t, func(t *testing.T, pool *tap) {
+			var mu sync.Mutex
+			pool.around = func(args []any, run func() (any, error)) (any, error) {
+				time.Sleep(ms)
+				mu.Lock()
+				defer mu.Unlock()
+				if names := fmt.Sprint(scriptKeys(args)); strings.Contains(names, ".reset") { // not the deletion of markers
+					most = max(most, strings.Count(names, ":once."))
+				}
+				return run()
+			}
+			l := build(t, pool, "test", logs(1))
+			require.NoError(t, l.Charge(ctx, "alice", unitsBefore))
+			results := make([]Result, 100)
+			atOnce(len(results), func(i int) bool { results[i] = admit(t, l.For("alice")); return true })
+			atOnce(len(results), func(i int) bool { return assert.NoError(t, results[i].Refund(ctx)) })
+			require.NoError(t, Flush(ctx, pool))
+		})
+		return most
+	}
+	assert.Greater(t, mostInABatch(1), 20)
+	assert.Equal(t, 7, mostInABatch(9000))
 }

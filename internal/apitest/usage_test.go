@@ -82,3 +82,9 @@ func TestUsageTellsTheObserverAndChecksItsInput(t *testing.T) {
 	_, err = l.Usage(cancelled, "alice")
 	assert.ErrorIs(t, err, context.Canceled)
 }
+
+func TestUsageAllocatesNothingForEachRule(t *testing.T) {
+	l := build(t, memory.NewPool(), "test", sixteenRules())
+	allow(t, l, "alice")
+	assert.Less(t, testing.AllocsPerRun(1000, func() { usageOf(t, l, "alice") }), 16.0)
+}

@@ -8,18 +8,19 @@ import (
 
 // A Usage is the reading of one limit, and what a reading leaves out.
 type Usage struct {
-	Reading
+	*Reading
 	Total int64 // the units in use, also beyond the limit
 	Reset int64 // the time until none is
 }
 
 // ReadUsage peeks at the limits of requests that have one hash tag. It asks the store itself:
 // not the refusal cache, an allotment or the share. A Between that is over is no error.
-func ReadUsage(ctx context.Context, requests []Request) ([]Usage, error) {
+// It uses the buffers of d, which must be zero or have been cleared.
+func ReadUsage(ctx context.Context, requests []Request, d *Decision) ([]Usage, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	s := new(step)
+	s := d.takeSpareStep()
 	s.init(&query{op: store.Peek, requests: requests}, firstIndexes(len(requests)))
 	within := timeoutOf(requests)
 	s.store = within.limiter.Backend.store.Behind
@@ -30,12 +31,13 @@ func ReadUsage(ctx context.Context, requests []Request) ([]Usage, error) {
 		return nil, err
 	}
 
-	readings := s.appendReadings(nil)
-	own, wide := readings[:len(readings)/2], readings[len(readings)/2:]
+	d.Readings = s.appendReadings(d.Readings)
+	own, wide := d.Readings[:len(d.Readings)/2], d.Readings[len(d.Readings)/2:]
 	usage := make([]Usage, len(own))
 	for i := range usage {
-		usage[i] = usageOf(own[i], wide[i], s.out.Now)
+		usage[i] = usageOf(&own[i], &wide[i], s.out.Now)
 	}
+	d.keepSpareStep(s)
 	return usage, nil
 }
 
@@ -49,17 +51,18 @@ func (s *step) buildForUsage(ctx context.Context) error {
 	if err := s.build(ctx); err != nil {
 		return err
 	}
-	for _, check := range s.tx.Checks {
-		wide := *check.Limit
-		wide.N = wideLimit
-		check.Limit, check.Cost = &wide, wideLimit
+	wide := make([]store.Limit, len(s.tx.Checks))
+	for i, check := range s.tx.Checks {
+		wide[i] = *check.Limit
+		wide[i].N = wideLimit
+		check.Limit, check.Cost = &wide[i], wideLimit
 		s.tx.Checks = append(s.tx.Checks, check)
 	}
 	return nil
 }
 
 // usageOf joins a limit's own reading and its wide one, at the store's time.
-func usageOf(own, wide Reading, now int64) Usage {
+func usageOf(own, wide *Reading, now int64) Usage {
 	u := Usage{Reading: own, Total: wide.Used, Reset: wide.Wait}
 	if own.Limit.Kind != store.Between {
 		return u
@@ -67,7 +70,7 @@ func usageOf(own, wide Reading, now int64) Usage {
 	untilEnd := own.Limit.Start + own.Limit.Span - now
 	switch {
 	case untilEnd <= 0: // it is over, so nothing remains
-		u.Used, u.Reset = own.Limit.N, 0
+		own.Used, u.Reset = own.Limit.N, 0
 	case u.Total == 0:
 		u.Reset = untilEnd
 	default:

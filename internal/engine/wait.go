@@ -3,10 +3,10 @@ package engine
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/limiter/limiter/internal/store"
@@ -118,12 +118,14 @@ func (w *waiter) timeForAnswer() time.Duration { return w.roundTrip() * 3 / 2 }
 // arrive takes a place in the queue of the requests' limiters and subjects.
 func (w *waiter) arrive() (behindOthers bool) {
 	requests := w.requests
-	var key []byte
-	var needs []int64
+	key := make([]byte, 0, 128)
+	needs := make([]int64, 0, len(requests)+1)
 	for _, i := range w.order {
-		key = strconv.AppendUint(key, requests[i].Limiter.id, 10)
-		key = strconv.AppendQuote(key, requests[i].Subject)
-		needs = append(needs, requests[i].Cost)
+		r := &requests[i]
+		key = binary.AppendUvarint(key, r.Limiter.id)
+		key = binary.AppendUvarint(key, uint64(len(r.Subject)))
+		key = append(key, r.Subject...)
+		needs = append(needs, r.Cost)
 	}
 	needs = append(needs, 1)
 	deadline, _ := w.waiting.Deadline()

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// FirstRequest takes a limiter.Result, and returns the limiter.Status of the
+// FirstRequest takes a *limiter.Result, and returns the *limiter.Status of the
 // deciding rule of its first request alone. That is zero if it has no enforced rule.
 var FirstRequest func(result any) any
 

@@ -11,7 +11,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash"
-	"math/big"
+	"math"
 	"strconv"
 	"sync"
 )
@@ -37,12 +37,19 @@ type Keyring struct {
 	macs   map[string]mac // by name
 }
 
-// A mac is a secret. A function keeps it from being printed.
-type mac func() hash.Hash
+// A mac has the HMACs of one secret, since setting one up costs as much as using it. It prints no secret.
+type mac struct{ spare *sync.Pool }
 
 func newMAC(secret []byte) mac {
 	secret = bytes.Clone(secret)
-	return func() hash.Hash { return hmac.New(sha256.New, secret) }
+	return mac{&sync.Pool{New: func() any { return hmac.New(sha256.New, secret) }}}
+}
+
+func (m mac) sum(fields ...string) []byte {
+	h := m.spare.Get().(hash.Hash)
+	defer m.spare.Put(h)
+	h.Reset()
+	return sum(h, fields...)
 }
 
 // NewKeyring returns a keyring for codes of a length.
@@ -51,7 +58,7 @@ func NewKeyring(secrets [][]byte, length int) *Keyring {
 	for i, secret := range secrets {
 		m := newMAC(secret)
 		// The length is in the name, so that changing it ends the live codes.
-		name := text(sum(m(), "name", strconv.Itoa(length))[:6])
+		name := text(m.sum("name", strconv.Itoa(length))[:6])
 		k.macs[name] = m
 		if i == 0 {
 			k.First = name
@@ -64,7 +71,7 @@ func NewKeyring(secrets [][]byte, length int) *Keyring {
 func (k *Keyring) Tags(t Target, digits string) map[string]string {
 	tags := make(map[string]string, len(k.macs))
 	for name, m := range k.macs {
-		tags[name] = text(sum(m(), "tag", t.Scope, t.To, t.Purpose, t.Session, digits)[:18])
+		tags[name] = text(m.sum("tag", t.Scope, t.To, t.Purpose, t.Session, digits)[:18])
 	}
 	return tags
 }
@@ -72,26 +79,27 @@ func (k *Keyring) Tags(t Target, digits string) map[string]string {
 // Digits returns the code of a nonce. It reduces 256 bits to the code, which
 // leaves a bias below 2^-220.
 func (k *Keyring) Digits(secret, nonce string, t Target) string {
-	n := new(big.Int).SetBytes(sum(k.macs[secret](), "digits", t.Scope, t.To, t.Purpose, t.Session, nonce))
-	codes := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(k.Length)), nil)
-	return fmt.Sprintf("%0*d", k.Length, n.Mod(n, codes))
+	codes := uint64(math.Pow10(k.Length))
+	var code uint64
+	for _, b := range k.macs[secret].sum("digits", t.Scope, t.To, t.Purpose, t.Session, nonce) {
+		code = (code<<8 + uint64(b)) % codes
+	}
+	return fmt.Sprintf("%0*d", k.Length, code)
 }
 
 // SubjectHasher returns a function that gives the keyed hash of a limiter's subject.
 func SubjectHasher(secret []byte) func(name, subject string) string {
 	m := newMAC(secret)
-	spare := sync.Pool{New: func() any { return m() }} // setting a MAC up costs as much as using it
-	return func(name, subject string) string {
-		h := spare.Get().(hash.Hash)
-		defer spare.Put(h)
-		h.Reset()
-		return text(sum(h, "subject", name, subject)[:18])
-	}
+	return func(name, subject string) string { return text(m.sum("subject", name, subject)[:18]) }
 }
 
 // sum hashes the fields, each after its length, so that no two lists hash alike.
 func sum(h hash.Hash, fields ...string) []byte {
-	message := make([]byte, 0, 256)
+	size := 0
+	for _, field := range fields {
+		size += 8 + len(field)
+	}
+	message := make([]byte, 0, max(size, sha256.Size))
 	for _, field := range fields {
 		message = append(binary.BigEndian.AppendUint64(message, uint64(len(field))), field...)
 	}

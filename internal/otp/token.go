@@ -16,7 +16,7 @@ const (
 )
 
 func (m mac) sign(name, to string, body []byte) []byte {
-	return sum(m(), "device", name, to, string(body))[:signatureSize]
+	return m.sum("device", name, to, string(body))[:signatureSize]
 }
 
 // Token returns a device token for a recipient of the codes with that name.

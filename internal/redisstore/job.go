@@ -80,7 +80,7 @@ func weight(op store.Op, c *store.Check) int {
 		if op.Peeks() { // it stores no units
 			return 4
 		}
-		return 4 + int(min(c.Cost, bounds.MaxLogged)/16)
+		return 4 + int(min(c.Cost, bounds.MaxLogged)/16) + searchWeight(c)
 	case store.Slots:
 		return 4
 	case store.Bucket, store.Backoff:
@@ -88,4 +88,14 @@ func weight(op store.Op, c *store.Check) int {
 	default:
 		return 1
 	}
+}
+
+// searchWeight is the most that a refund can cost to find its units in a sliding log. It starts from
+// the nearer end. So it passes neither half of a full log, nor more units than there were at the charge.
+func searchWeight(c *store.Check) int {
+	const unitsPerWeight = 200
+	if c.Action != store.Refund {
+		return 0
+	}
+	return int(min(c.Receipt.Used, bounds.MaxLogged/2) / unitsPerWeight)
 }

@@ -7,6 +7,7 @@
 local min = math.min
 
 local MAX_UNITS = 10000
+local LONG_LOG = 200 -- LREM reads so many units in the time of about one more command
 local PUSH_SIZE = 1000 -- well within what unpack can do
 
 local function timeAt(key, index)
@@ -84,8 +85,12 @@ local function remove(check, receipt)
   if check.used == 0 or receipt.mark < check.oldest then -- its units no longer count
     return
   end
-  -- Units of one millisecond are alike, so it does not matter which ones go.
-  local removed = call('LREM', key, int(-check.cost), int(receipt.mark))
+  -- Units of one millisecond are alike, so it does not matter which ones go. LREM reads
+  -- every unit on its way to them, so in a long log it starts from the nearer end.
+  local isLong = check.length > LONG_LOG
+  local fromOldest = isLong and receipt.mark <= timeAt(key, math.floor(check.length / 2))
+  local count = fromOldest and check.cost or -check.cost
+  local removed = call('LREM', key, int(count), int(receipt.mark))
   if removed < check.length then
     call('PEXPIRE', key, int(timeAt(key, -1) + check.span - check.at))
   end

@@ -22,12 +22,16 @@ local function load(check, k)
   end
   check.ttl, check.at = ttl, at
   check.mark = newMark(k)
+  check.untilLast = false -- the time until the last slot expires, once `add` knows it
   -- A missing key is read too, so that a missing permission shows before any charge.
   local used = call('ZCOUNT', key, '(' .. int(at), '+inf')
   return ttl > 0 and used or 0
 end
 
 local function timeUntil(check, level)
+  if level == 0 and check.untilLast then
+    return check.untilLast
+  end
   return expiryOf(check.key, level + 1) - check.at
 end
 
@@ -40,7 +44,9 @@ local function add(check)
     call('ZREMRANGEBYSCORE', key, '0', '+inf')
   end
   call('ZADD', key, ends, slot)
-  expire(key, expiryOf(key, 1) - check.at, check.ttl)
+  local isAlone = check.used == 0
+  check.untilLast = isAlone and check.span or expiryOf(key, 1) - check.at
+  expire(key, check.untilLast, check.ttl)
   call('ZREMRANGEBYSCORE', key, '-inf', int(check.at))
   return check.used + 1
 end

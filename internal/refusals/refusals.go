@@ -9,7 +9,11 @@ import (
 	"time"
 )
 
-const maxAge = time.Second
+const (
+	maxAge = time.Second
+	// A change of one subject also keeps out the refusals of others with the same count. These make that rare.
+	countsPerSubject, mostCounts = 16, 4096
+)
 
 // A Cache holds refusals of type R. It is safe for concurrent use.
 type Cache[R any] struct {
@@ -20,7 +24,7 @@ type Cache[R any] struct {
 	entries map[string]*entry[R]
 	// changes counts the calls of Forget, by the subject's hash. If a count grows
 	// while a refusal is on its way from the store, that refusal may be out of date.
-	changes [4096]uint32
+	changes []uint32
 }
 
 type entry[R any] struct {
@@ -32,7 +36,8 @@ type entry[R any] struct {
 
 // New returns a cache for up to size subjects.
 func New[R any](size int) *Cache[R] {
-	return &Cache[R]{size: size, seed: maphash.MakeSeed(), entries: map[string]*entry[R]{}}
+	counts := min(size, mostCounts/countsPerSubject) * countsPerSubject
+	return &Cache[R]{size: size, seed: maphash.MakeSeed(), entries: map[string]*entry[R]{}, changes: make([]uint32, counts)}
 }
 
 // Get returns the subject's refusal at the same cost, and its age. Other callers

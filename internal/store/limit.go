@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"hash/maphash"
 	"strconv"
-	"strings"
 )
 
 // A Kind is an algorithm.
@@ -66,18 +65,18 @@ func (s *Shape) Counter() string {
 	if s.Kind == Block {
 		return "block" // a shadow reads the same one
 	}
-	var name strings.Builder
+	name := make([]byte, 0, 64)
 	if s.Shadow {
-		name.WriteString("shadow.")
+		name = append(name, "shadow."...)
 	}
-	name.WriteString(counterNames[s.Kind])
+	name = append(name, counterNames[s.Kind]...)
 	if s.Kind == Between {
-		name.WriteString(strconv.FormatInt(s.Start, 10) + "+")
+		name = append(strconv.AppendInt(name, s.Start, 10), '+')
 	}
 	if s.Kind != Slots {
-		name.WriteString(strconv.FormatInt(s.Span, 10))
+		name = strconv.AppendInt(name, s.Span, 10)
 	}
-	return name.String()
+	return string(name)
 }
 
 var counterNames = [...]string{Window: "w", Cooldown: "c", Between: "p", Sliding: "s", Bucket: "b", Slots: "slots", Backoff: "backoff"}
