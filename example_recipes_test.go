@@ -7,6 +7,7 @@ import (
 	"log"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -47,6 +48,35 @@ func Example_globalLimit() {
 	refused := admit("alice")
 	fmt.Println(refused.Allowed, refused.Limiter, admit("bob").Allowed)
 	// Output: false user true
+}
+
+// An organisation, its teams and its API keys are on one shard, so one atomic script decides on all three.
+func ExampleWithShardKey() {
+	ctx, pool := context.Background(), stoppedPool()
+	defer flushAtShutdown(pool)
+
+	byOrg := limiter.WithShardKey(func(subject string) string {
+		org, _, _ := strings.Cut(subject, "/")
+		return org
+	})
+	orgs := must(limiter.New(pool, "org", limiter.Policy{limiter.Monthly(1_000_000, time.UTC)}, byOrg))
+	teams := must(limiter.New(pool, "team", limiter.Policy{limiter.Daily(50_000, time.UTC)}, byOrg))
+	keys := must(limiter.New(pool, "key", limiter.Policy{limiter.Window(10_000, time.Minute)}, byOrg))
+
+	tokens := func(n int) []limiter.Request {
+		return []limiter.Request{orgs.For("acme").Cost(n), teams.For("acme/search").Cost(n), keys.For("acme/key-7").Cost(n)}
+	}
+	res := must(limiter.AllowAll(ctx, tokens(4000)...))
+
+	fmt.Println(res.Allowed, res.Settle(ctx, tokens(70)...))
+	for _, status := range must(limiter.PeekAll(ctx, tokens(1)...)).Rules {
+		fmt.Println(status.Limiter, status.Remaining)
+	}
+	// Output:
+	// true <nil>
+	// org 999930
+	// team 49930
+	// key 9930
 }
 
 // A call reserves the most tokens that it may use, and then pays for those that it did use.
