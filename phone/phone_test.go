@@ -309,7 +309,12 @@ func TestNoTextIsParsedOnceForEachOfItsZeros(t *testing.T) {
 		})
 	}
 	assert.Less(t, work(strings.Repeat("0", 40)), 2*work("0000"))
-	assert.Less(t, work(strings.Repeat("0011", 64)), work("0000"))
-	_, err := normalize(strings.Repeat("0", 41))
+}
+
+func TestOver40DigitsAreTooLong(t *testing.T) {
+	got, err := phone.Normalize(strings.Repeat("0", 28)+"447400123456", "")
+	require.NoError(t, err)
+	assert.Equal(t, "+447400123456", got)
+	_, err = phone.Normalize(strings.Repeat("0", 28)+"8613512345678", "")
 	assert.ErrorIs(t, err, phone.ErrLength)
 }

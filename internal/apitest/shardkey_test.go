@@ -60,7 +60,7 @@ func TestEachCallForOneShardKeyIsOneScriptCall(t *testing.T) {
 					func() { assert.NoError(t, settled.Settle(ctx, api.requests(7)...)) },
 					func() { settled.Hold(ctx)() },
 					func() { assert.NoError(t, refunded.Refund(ctx)) },
-					func() { code = issue(t, codes, Target{To: "acme/ada"}, api.tokens.For("acme")) },
+					func() { code = issue(t, codes, Target{To: "acme/ada"}, api.tokens.For("acme/team")) },
 					func() { assert.NoError(t, code.Refund(ctx)) },
 					func() { assert.NoError(t, Flush(ctx, pool)) }, // it deletes the markers of two subjects
 				} {
@@ -92,27 +92,34 @@ func TestQueuedCallsShareAScriptCallOnlyWithTheirOwnShardKeyAndPrefix(t *testing
 }
 
 func TestAFloodStarvesNoOtherSubjectOfItsShardKey(t *testing.T) {
-	countingCalls(t, func(t *testing.T, pool *tap) {
-		l := build(t, Sharded(distant(pool, 50*ms)), "test", Policy{Sliding(10_000, hour)}, byTenant(), WithTimeout(second))
-		admit(t, l.For("acme").Cost(10_000)) // all are refused, which is quick on miniredis
-		call := func(key string) error {
-			_, err := AllowAll(ctx, l.For(key).Cost(3000), l.For("acme")) // one fills a batch
-			return err
-		}
-		var shed atomic.Int64
-		var flood sync.WaitGroup
-		for range 2000 {
-			flood.Go(func() {
-				if call("acme/flooder") != nil {
-					shed.Add(1)
+	for name, others := range map[string][]string{"alone": nil, "with its organisation": {"acme"}} {
+		t.Run(name, func(t *testing.T) {
+			countingCalls(t, func(t *testing.T, pool *tap) {
+				l := build(t, Sharded(distant(pool, 50*ms)), "test", Policy{Sliding(10_000, hour)}, byTenant(), WithTimeout(second))
+				call := func(key string) error {
+					requests := []Request{l.For(key).Cost(3000)} // one fills a batch
+					for _, other := range others {
+						requests = append(requests, l.For(other))
+					}
+					_, err := AllowAll(ctx, requests...)
+					return err
 				}
+				var shed atomic.Int64
+				var flood sync.WaitGroup
+				for range 2000 {
+					flood.Go(func() {
+						if call("acme/flooder") != nil {
+							shed.Add(1)
+						}
+					})
+				}
+				time.Sleep(200 * ms)
+				assert.Less(t, timed(func() { assert.NoError(t, call("acme/quiet")) }), 200*ms)
+				flood.Wait()
+				assert.Greater(t, shed.Load(), int64(1000))
 			})
-		}
-		time.Sleep(100 * ms)
-		assert.Less(t, timed(func() { assert.NoError(t, call("acme/quiet")) }), 200*ms)
-		flood.Wait()
-		assert.Greater(t, shed.Load(), int64(1000))
-	})
+		})
+	}
 }
 
 func TestTheLevelsOfOneShardKeyAreSettledTogetherAndOnce(t *testing.T) {
@@ -156,6 +163,16 @@ func TestBehindAProxyAllTheKeysOfAShardKeyAreOnOneShard(t *testing.T) {
 		}
 		assert.Equal(t, 3, shardsInUse())
 	})
+}
+
+func TestAProxysFirstKeyHasTheHashTagOfTheOthers(t *testing.T) {
+	var sent []string
+	pool := &tap{Pool: startEmbedded(t, noon).Pool(), around: func(args []any, run func() (any, error)) (any, error) {
+		sent = scriptKeys(args)
+		return run()
+	}}
+	allow(t, build(t, Sharded(pool), "api", Policy{Window(5, minute)}, byTenant()), "}%/a")
+	assert.Equal(t, []string{"rl:{%7D%25}:shard", "rl:{%7D%25}{api:%7D%25/a}:w60000"}, sent)
 }
 
 func TestEachSubjectOfAShardKeyHasItsOwnAllotment(t *testing.T) {

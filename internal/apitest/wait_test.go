@@ -361,3 +361,15 @@ func TestANewWaiterDoesNotOvertakeOneThatIsAskingAgain(t *testing.T) {
 		}))
 	})
 }
+
+func TestAWaiterDoesNotQueueBehindThatOfAnotherLimiter(t *testing.T) {
+	asTimePasses(t, func(t *testing.T, pool Pool) {
+		spent, roomy := build(t, pool, "spent", Policy{Cooldown(minute)}), build(t, pool, "roomy", plenty)
+		allow(t, spent, "alice")
+		var waiting sync.WaitGroup
+		waiting.Go(func() { waitFor(t, spent.For("alice")) })
+		time.Sleep(second)
+		assert.Zero(t, timed(func() { waitFor(t, roomy.For("alice")) }))
+		waiting.Wait()
+	})
+}

@@ -49,6 +49,20 @@ var shardKeyTests = tests{
 		assert.Equal(t, []int{5}, Left(t, Build(t, s.pool, "other", policy, FixedShardKey("one")), "alice"))
 	},
 
+	"an empty shard key is not hashed": func(t *testing.T, s store) {
+		policy, hashed := Policy{Window(5, hour)}, WithHashedSubjects(OldSecret)
+		Admit(t, Build(t, s.pool, "test", policy, hashed).For("alice"))
+		assert.Equal(t, []int{4}, Left(t, Build(t, s.pool, "test", policy, hashed, FixedShardKey("")), "alice"))
+	},
+
+	"a subject is not refunded what another of its shard key has paid": func(t *testing.T, s store) {
+		l := Build(t, s.pool, "test", Policy{Daily(1, london).Shadow(), Sliding(1, hour).Shadow()}, ByTenant())
+		Admit(t, l.For("acme/spent"))
+		require.NoError(t, Admit(t, l.For("acme/spent"), l.For("acme/fresh")).Refund(ctx))
+		assert.Equal(t, []int{0, 0}, Left(t, l, "acme/spent"))
+		assert.Equal(t, []int{1, 1}, Left(t, l, "acme/fresh"))
+	},
+
 	"no two pairs of shard key and subject share a counter": func(t *testing.T, s store) {
 		for _, pair := range [][2]string{
 			{"", "ab"}, {"a", "b"}, {"a", "bc"}, {"ab", "c"}, {"", "\xff\x00\x01ab"}, {"", "\xff"}, {"", "\xff\x00\x00\xff"}, {"\xff", "\xff"},
