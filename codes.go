@@ -260,7 +260,8 @@ func (c *Codes) Usage(ctx context.Context, to string) ([]Usage, error) {
 	if call.err == nil {
 		counters, call.err = engine.ReadUsage(ctx, call.requests, &call.decision)
 	}
-	all := slices.Grow([]Usage(nil), len(counters))
+	var all []Usage
+	all = slices.Grow(all, len(counters))
 	for i := range counters {
 		u := usageOf(&counters[i])
 		u.Limiter += suffixes[counters[i].Request]

@@ -135,7 +135,8 @@ func (l *Limiter) AllowN(ctx context.Context, subject string, n int) (res Result
 // On a Cluster or behind a sharding proxy it charges the requests in order, and
 // refunds them if a later one refuses. It may then briefly refuse too much,
 // but never admits too much. Put the request most likely to refuse first. Each
-// request then takes a round trip, unless they have one shard key: see [WithShardKey].
+// request then takes a round trip, but those with one shard key ([WithShardKey])
+// are charged together, in the place of the first.
 func AllowAll(ctx context.Context, reqs ...Request) (res Result, err error) {
 	err = decide(ctx, "allow", engine.Allow, &res, reqs...)
 	return res, err

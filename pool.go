@@ -50,9 +50,9 @@ func NewPool(url string, opts ...redis.DialOption) (*redis.Pool, error) {
 	return redigo.Open(u, u.Addr(), opts), nil
 }
 
-// Sharded says that pool leads to a sharding proxy, so that each script call must keep to
-// one subject. Few programs need it: a pool finds twemproxy and Envoy by itself, because they
-// refuse a script that has no keys. Sharded skips that question, and is for a proxy
+// Sharded says that pool leads to a sharding proxy, so that each script call must keep to one
+// subject or shard key. Few programs need it: a pool finds twemproxy and Envoy by itself, because
+// they refuse a script that has no keys. Sharded skips that question, and is for a proxy
 // that accepts such a script, but sends each script to the shard of its first key.
 func Sharded(pool Pool) Pool {
 	if bounds.IsNil(pool) {

@@ -2,6 +2,7 @@ package limiter
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/limiter/limiter/internal/engine"
@@ -51,16 +52,11 @@ func (l *Limiter) Usage(ctx context.Context, subject string) ([]Usage, error) {
 	return all, err
 }
 
-// describeUsage returns nil if no rule is listed.
-func describeUsage(counters []engine.Usage) []Usage {
-	all := make([]Usage, 0, len(counters))
+func describeUsage(counters []engine.Usage) (all []Usage) {
+	counters = slices.DeleteFunc(counters, func(c engine.Usage) bool { return !isListed(c.Reading) })
+	all = slices.Grow(all, len(counters))
 	for i := range counters {
-		if c := &counters[i]; isListed(c.Reading) {
-			all = append(all, usageOf(c))
-		}
-	}
-	if len(all) == 0 {
-		return nil
+		all = append(all, usageOf(&counters[i]))
 	}
 	return all
 }

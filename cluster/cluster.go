@@ -2,7 +2,8 @@
 //
 // All of one subject's keys are in one hash slot, so each decision about a subject
 // stays atomic. Concurrent calls are pipelined to each master. A decision about
-// several subjects is made in steps: see [limiter.AllowAll].
+// several subjects is made in steps, unless they have one shard key: see
+// [limiter.AllowAll] and [limiter.WithShardKey].
 package cluster
 
 import (

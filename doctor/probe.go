@@ -83,7 +83,7 @@ func newProber(pool limiter.Pool, prefix string, timeout time.Duration) *prober 
 	return &prober{driver: d, client: batch.New(separate, script), prefix: prefix, timeout: timeout}
 }
 
-// sharded reports whether limiters keep each script call to one subject. That is known after the first probe.
+// sharded reports whether limiters keep each script call to one hash tag. That is known after the first probe.
 func (p *prober) sharded() bool { return p.driver.Sharded || p.client.BehindProxy() }
 
 // key returns the key that a probe writes for the subject. It has the hash tag of the subject's counters.

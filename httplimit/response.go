@@ -94,7 +94,7 @@ func writeStatus(w http.ResponseWriter, code int) {
 func write(w http.ResponseWriter, code int, text string) {
 	h := w.Header()
 	h.Set("Cache-Control", "no-store")
-	h.Del("Cdn-Cache-Control") // a CDN would obey these two in its place
+	h.Del("CDN-Cache-Control") // a CDN would obey these two in its place
 	h.Del("Surrogate-Control")
 	http.Error(w, text, code)
 }

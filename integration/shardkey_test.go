@@ -116,10 +116,12 @@ func TestWhileAShardKeyMigratesOnlyCallsWithSeveralKeysWait(t *testing.T) {
 
 		var waiting sync.WaitGroup
 		migrate(slot, all[owner], all[1-owner], func() {
+			all[1-owner].Do("CONFIG", "RESETSTAT")
 			waiting.Go(func() {
 				res, err := limiter.AllowAll(ctx, l.For(subject(0)), l.For(tenant+"/new"))
 				assert.True(t, res.Allowed, err)
 			})
+			eventually(t, "the call with two keys is waiting", func() bool { return says(all[1-owner], "TRYAGAIN", "INFO", "errorstats") })
 			atOnce(20, func(i int) { allow(t, l, subject(i)) }) // half of these keys have moved, and half are new
 			assert.Zero(t, used(t, l, tenant+"/new"))
 		})

@@ -12,7 +12,7 @@ import (
 // mostDigits is ample for a number with every prefix that may be dialled before it. The parser is slow on more.
 const mostDigits = 40
 
-// fromE164 returns a number that is in E.164 form, or nil. It is several times as fast as the parser.
+// fromE164 reads text in E.164 form, and returns nil for any other. It is much faster than the parser.
 func fromE164(text string) *phonenumbers.PhoneNumber {
 	if !isE164(text) {
 		return nil

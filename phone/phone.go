@@ -18,7 +18,7 @@ import (
 // Normalize returns a mobile number in E.164 form, such as "+8613512345678".
 //
 // The digits may be of any script, among white space, hyphens, dots, slashes,
-// brackets and invisible marks, in 256 bytes at most. What links and
+// brackets and invisible marks, in 256 bytes and 40 digits at most. What links and
 // spreadsheets add is removed: "tel:", quotes, and a final ".0".
 //
 // A number with no country code is read as if dialled in region, a two-letter

@@ -74,6 +74,26 @@ func TestEachCallForOneShardKeyIsOneScriptCall(t *testing.T) {
 	}
 }
 
+func TestTheRequestsOfAShardKeyAreChargedInThePlaceOfTheFirst(t *testing.T) {
+	countingCalls(t, func(t *testing.T, counted *tap) {
+		pool := Sharded(counted)
+		tenants, global := build(t, pool, "tenant", plenty, byTenant()), build(t, pool, "global", plenty)
+		codes := buildCodes(t, pool, CodesConfig{}, byTenant())
+		peek(t, global, "all") // loads the script
+		var firstKeys []string
+		counted.around = func(args []any, run func() (any, error)) (any, error) {
+			firstKeys = append(firstKeys, scriptKeys(args)[0])
+			return run()
+		}
+		admit(t, tenants.For("acme/a"), global.For("all"), tenants.For("acme"))
+		assert.Equal(t, []string{"rl:{acme}:shard", "rl:{global:all}:shard"}, firstKeys)
+
+		firstKeys = nil
+		issue(t, codes, Target{To: "acme/ada"}, tenants.For("acme"), global.For("all"))
+		assert.Equal(t, []string{"rl:{global:all}:shard", "rl:{acme}:shard"}, firstKeys, "a code comes last")
+	})
+}
+
 func TestQueuedCallsShareAScriptCallOnlyWithTheirOwnShardKeyAndPrefix(t *testing.T) {
 	server := redistest.Start(t).Pool()
 	peek(t, build(t, server, "test", plenty), "loads the script")

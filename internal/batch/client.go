@@ -64,8 +64,8 @@ type Call[J any] struct {
 	SeveralTags bool
 	// Owner identifies the limiter. Owners take turns in a long queue.
 	Owner uint64
-	// Subjects is a hash of the job's subjects. Those of one owner take turns too.
-	Subjects uint64
+	// SubjectHash identifies the job's subjects. Those of one owner take turns too.
+	SubjectHash uint64
 	// Update says that the job is about work that is done or running. It goes before
 	// the other jobs, which are decisions. When sharded, it shares no script call.
 	Update bool

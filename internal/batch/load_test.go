@@ -68,7 +68,7 @@ func TestOverloadServesTheCeilingAndChargesNobodyElse(t *testing.T) {
 				reports := paced(5*servable, length/time.Duration(5*servable), func(i int) report {
 					ctx, cancel := context.WithTimeout(t.Context(), c.deadline)
 					defer cancel()
-					r := send(ctx, f.Client, Call[*job]{Weight: weight, Subjects: uint64(i), Timeout: c.timeout})
+					r := send(ctx, f.Client, Call[*job]{Weight: weight, SubjectHash: uint64(i), Timeout: c.timeout})
 					if r.err != nil && c.deadline < c.timeout {
 						assert.Equal(t, ctx.Err(), r.err)
 					}
@@ -98,7 +98,7 @@ func TestAMissingScriptIsLoadedUnderOverload(t *testing.T) {
 			if i%2000 == 0 {
 				loaded.Store(false)
 			}
-			return send(t.Context(), f.Client, Call[*job]{Weight: 16, Subjects: uint64(i), Timeout: 300 * ms})
+			return send(t.Context(), f.Client, Call[*job]{Weight: 16, SubjectHash: uint64(i), Timeout: 300 * ms})
 		})
 		assert.Greater(t, count(t, reports).served, 1500, "of a ceiling of 1,600")
 	})
@@ -115,10 +115,10 @@ func TestOneStallShedsNobody(t *testing.T) {
 func TestAFloodDoesNotStarveOthers(t *testing.T) {
 	for name, flood := range map[string]func(i int) Call[*job]{
 		"one subject":                    func(int) Call[*job] { return Call[*job]{Weight: 12} },
-		"heavy calls for many subjects":  func(i int) Call[*job] { return Call[*job]{Weight: 254, Subjects: uint64(i)} },
-		"another limiter":                func(i int) Call[*job] { return Call[*job]{Weight: 12, Subjects: uint64(i), Owner: 1} },
-		"another limiter's heavy calls":  func(i int) Call[*job] { return Call[*job]{Weight: 254, Subjects: uint64(i), Owner: 1} },
-		"several limiters, each its own": func(i int) Call[*job] { return Call[*job]{Weight: 12, Subjects: uint64(i), Owner: uint64(1 + i%8)} },
+		"heavy calls for many subjects":  func(i int) Call[*job] { return Call[*job]{Weight: 254, SubjectHash: uint64(i)} },
+		"another limiter":                func(i int) Call[*job] { return Call[*job]{Weight: 12, SubjectHash: uint64(i), Owner: 1} },
+		"another limiter's heavy calls":  func(i int) Call[*job] { return Call[*job]{Weight: 254, SubjectHash: uint64(i), Owner: 1} },
+		"several limiters, each its own": func(i int) Call[*job] { return Call[*job]{Weight: 12, SubjectHash: uint64(i), Owner: uint64(1 + i%8)} },
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(t *testing.T, f *fake) {
@@ -127,7 +127,7 @@ func TestAFloodDoesNotStarveOthers(t *testing.T) {
 				reports := paced(8000, ms/2, func(i int) report {
 					call := flood(i)
 					if i%50 == 0 {
-						call = Call[*job]{Weight: 12, Subjects: uint64(i + 1e6)}
+						call = Call[*job]{Weight: 12, SubjectHash: uint64(i + 1e6)}
 					}
 					call.Timeout = 500 * ms
 					return send(t.Context(), f.Client, call)
@@ -167,12 +167,12 @@ func TestAHeavyCallIsServedAmongManyLightOnes(t *testing.T) {
 		for i := range uint64(512) {
 			go func() {
 				for !stop.Load() {
-					send(context.Background(), f.Client, Call[*job]{Weight: 4, Subjects: i})
+					send(context.Background(), f.Client, Call[*job]{Weight: 4, SubjectHash: i})
 				}
 			}()
 		}
 		time.Sleep(200 * ms)
-		r := send(t.Context(), f.Client, Call[*job]{Weight: 600, Subjects: 512})
+		r := send(t.Context(), f.Client, Call[*job]{Weight: 600, SubjectHash: 512})
 		assert.NoError(t, r.err)
 		assert.Less(t, r.took, 500*ms)
 	})

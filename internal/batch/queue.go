@@ -89,8 +89,8 @@ func (q *queue[J]) promote(now time.Time) {
 			q.owners[p.Owner] = o
 			q.turns = append(q.turns, o)
 		}
-		p.rank = max(o.round, o.lastRank[p.Subjects]) + rounds(p.Weight)
-		o.lastRank[p.Subjects] = p.rank
+		p.rank = max(o.round, o.lastRank[p.SubjectHash]) + rounds(p.Weight)
+		o.lastRank[p.SubjectHash] = p.rank
 		o.arrivals++
 		o.calls = append(o.calls, ranked[J]{p.rank, o.arrivals, p})
 		heap.Fix(&o.calls, len(o.calls)-1)
@@ -196,8 +196,8 @@ type ownerQueue[J any] struct {
 func rounds(weight int) float64 { return float64(bits.Len(uint(weight))) }
 
 func (o *ownerQueue[J]) forget(p *pending[J]) {
-	if o.lastRank[p.Subjects] == p.rank {
-		delete(o.lastRank, p.Subjects)
+	if o.lastRank[p.SubjectHash] == p.rank {
+		delete(o.lastRank, p.SubjectHash)
 	}
 }
 

@@ -22,15 +22,14 @@ func allTogether[T any](items []T, together func(a, b T) bool) bool {
 }
 
 // split makes groups of the items that belong together. Each group keeps the
-// order of its items, and the groups are in the order of their last items.
+// order of its items, and the groups are in the order of their first items.
 func split[T any](items []T, together func(a, b T) bool) (groups [][]T) {
 	for _, item := range items {
-		var group []T
 		if i := slices.IndexFunc(groups, func(g []T) bool { return together(g[0], item) }); i >= 0 {
-			group = groups[i]
-			groups = slices.Delete(groups, i, i+1)
+			groups[i] = append(groups[i], item)
+		} else {
+			groups = append(groups, []T{item})
 		}
-		groups = append(groups, append(group, item))
 	}
 	return groups
 }

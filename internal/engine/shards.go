@@ -9,11 +9,10 @@ import (
 	"github.com/limiter/limiter/internal/store"
 )
 
-// decideAcrossShards makes a decision in one step for each hash tag. The step
-// of the last request, which has any code, comes last.
+// decideAcrossShards makes a decision in one step for each hash tag.
 func decideAcrossShards(ctx context.Context, q *query, within *timeout, d *Decision) error {
 	var steps []*step
-	for _, group := range split(firstIndexes(len(q.requests)), q.fitOneStep) {
+	for _, group := range q.groupsInOrder() {
 		s := new(step)
 		s.init(q, group)
 		if err := s.build(ctx); err != nil {
@@ -35,6 +34,18 @@ func decideAcrossShards(ctx context.Context, q *query, within *timeout, d *Decis
 	}
 	d.collect(ctx, q, steps...)
 	return nil
+}
+
+// groupsInOrder returns the indexes of each step's requests. A step has the place of its
+// first request. But a code cannot be rolled back, so its step comes last.
+func (q *query) groupsInOrder() [][]int {
+	groups := split(firstIndexes(len(q.requests)), q.fitOneStep)
+	if q.code == nil {
+		return groups
+	}
+	i := slices.IndexFunc(groups, func(group []int) bool { return slices.Contains(group, len(q.requests)-1) })
+	withCode := groups[i]
+	return append(slices.Delete(groups, i, i+1), withCode)
 }
 
 // The functions below replace each step in the list with the one that has its answer.

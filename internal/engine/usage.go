@@ -15,7 +15,8 @@ type Usage struct {
 
 // ReadUsage peeks at the limits of requests that have one hash tag. It asks the store itself:
 // not the refusal cache, an allotment or the share. A Between that is over is no error.
-// It uses the buffers of d, which must be zero or have been cleared.
+//
+// It keeps the readings in d, which must be zero or have been cleared. The result is good until d is cleared again.
 func ReadUsage(ctx context.Context, requests []Request, d *Decision) ([]Usage, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -61,7 +62,7 @@ func (s *step) buildForUsage(ctx context.Context) error {
 	return nil
 }
 
-// usageOf joins a limit's own reading and its wide one, at the store's time.
+// usageOf joins a limit's own reading and its wide one, at the store's time. It may correct the own reading.
 func usageOf(own, wide *Reading, now int64) Usage {
 	u := Usage{Reading: own, Total: wide.Used, Reset: wide.Wait}
 	if own.Limit.Kind != store.Between {
@@ -70,7 +71,8 @@ func usageOf(own, wide *Reading, now int64) Usage {
 	untilEnd := own.Limit.Start + own.Limit.Span - now
 	switch {
 	case untilEnd <= 0: // it is over, so nothing remains
-		own.Used, u.Reset = own.Limit.N, 0
+		own.Used = own.Limit.N
+		u.Reset = 0
 	case u.Total == 0:
 		u.Reset = untilEnd
 	default:

@@ -59,7 +59,7 @@ func (c *call) route() {
 	main := c.Job.mainKey()
 	tag := main.hashTag()
 	c.Tag, c.SeveralTags = tag.Hash(), false
-	c.Subjects = main.SubjectHash(main.subject)
+	c.SubjectHash = main.SubjectHash(main.subject)
 	for i := range c.Job.Checks {
 		check := &c.Job.Checks[i]
 		if check.Subject == main.subject && check.Key.Scope == main.Scope {
@@ -68,7 +68,7 @@ func (c *call) route() {
 		c.SeveralTags = c.SeveralTags || store.HashTagOf(check.Key.Scope, check.Subject) != tag
 		// A code's recipient alone identifies the caller, whatever else it pays.
 		if c.Job.Code == nil {
-			c.Subjects += check.Key.SubjectHash(check.Subject)
+			c.SubjectHash += check.Key.SubjectHash(check.Subject)
 		}
 	}
 }
@@ -90,8 +90,8 @@ func weight(op store.Op, c *store.Check) int {
 	}
 }
 
-// searchWeight is the most that a refund can cost to find its units in a sliding log. It starts from
-// the nearer end. So it passes neither half of a full log, nor more units than there were at the charge.
+// searchWeight is the most that a refund can cost to find its units in a sliding log. It starts from the
+// nearer end. So it passes at most half of a full log, and at most the units that were there at the charge.
 func searchWeight(c *store.Check) int {
 	const unitsPerWeight = 200
 	if c.Action != store.Refund {

@@ -9,11 +9,11 @@ import (
 	"time"
 )
 
-const (
-	maxAge = time.Second
-	// A change of one subject also keeps out the refusals of others with the same count. These make that rare.
-	countsPerSubject, mostCounts = 16, 4096
-)
+const maxAge = time.Second
+
+// Subjects share the counts of changes, so one subject's change can keep another's refusal
+// out of the cache. More counts make that rarer, and take more memory.
+const countsPerSubject, fewestCounts, mostCounts = 16, 128, 4096
 
 // A Cache holds refusals of type R. It is safe for concurrent use.
 type Cache[R any] struct {
@@ -36,7 +36,7 @@ type entry[R any] struct {
 
 // New returns a cache for up to size subjects.
 func New[R any](size int) *Cache[R] {
-	counts := min(size, mostCounts/countsPerSubject) * countsPerSubject
+	counts := max(min(size, mostCounts/countsPerSubject)*countsPerSubject, fewestCounts)
 	return &Cache[R]{size: size, seed: maphash.MakeSeed(), entries: map[string]*entry[R]{}, changes: make([]uint32, counts)}
 }
 

@@ -6,7 +6,7 @@ var (
 	// ErrBroken is the error for a key that something else wrote.
 	ErrBroken = errors.New("WRONGTYPE: a key of this subject holds something else; Reset clears a counter, and Unblock a block")
 	// ErrCrossShard says that nothing ran, because the store has turned out to
-	// be sharded and the transaction has several subjects. No other transaction
+	// be sharded and the transaction has several hash tags. No other transaction
 	// with its Marker has been applied, or will be.
 	ErrCrossShard = errors.New("the subjects are on several shards")
 	// ErrHalfApplied says that an earlier attempt of an update failed after it had begun to write.
