@@ -16,6 +16,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -146,7 +147,7 @@ func (c *Client[J]) Do(ctx context.Context, call *Call[J]) Answer {
 			err = n.awaitResend(ctx, call, &r, &res)
 		}
 		if err != nil {
-			res.Err = err
+			res.Err = r.explain(err)
 			return res.Answer
 		}
 	}
@@ -155,10 +156,19 @@ func (c *Client[J]) Do(ctx context.Context, call *Call[J]) Answer {
 // A route is where, when and how a job is sent next.
 type route struct {
 	sending
-	node        string    // the name, with a router
-	now         time.Time // a recent reading of the clock
-	resends     int
-	unavailable int // how often it has found no serving server
+	node         string    // the name, with a router
+	now          time.Time // a recent reading of the clock
+	resends      int
+	unavailable  int // how often it has found no serving server
+	metMigration bool
+}
+
+// explain adds the first cause to a timeout, which would otherwise look like overload.
+func (r *route) explain(err error) error {
+	if r.metMigration && errors.Is(err, os.ErrDeadlineExceeded) {
+		return fmt.Errorf("the call waited for a hash slot to migrate (TRYAGAIN), and then: %w", err)
+	}
+	return err
 }
 
 func (c *Client[J]) nodeFor(call *Call[J], r *route) *node[J] {
@@ -201,6 +211,7 @@ func (c *Client[J]) reroute(n *node[J], r *route, res *result) error {
 		r.node, r.asking = c.driver.Router.Redirect(r.node, reply)
 	case driver.Migrating: // the keys of another job may be the ones that have moved
 		c.migrates.Store(true)
+		r.metMigration = true
 		r.asking = false
 		r.alone = true
 	case driver.PoolFull, driver.DialTimedOut:
@@ -240,13 +251,14 @@ func (n *node[J]) awaitResend(ctx context.Context, call *Call[J], r *route, res 
 	return res.Err
 }
 
-// pauseBefore returns the pause before a resend. An update may have to wait for the end of
-// a long migration, while decisions go on and add more updates. So its pause grows.
+// pauseBefore returns the pause before a resend. A migration may be long, while more and more
+// calls wait for its end. So that pause grows, but stays a small part of the timeout.
 func pauseBefore[J any](call *Call[J], r *route, res *result) time.Duration {
-	if call.Update && res.fault == driver.Migrating {
-		return resendPause << min(r.resends, mostDoublings)
+	if res.fault != driver.Migrating {
+		return resendPause
 	}
-	return resendPause
+	longest := max(call.Timeout/8, resendPause)
+	return min(resendPause<<min(r.resends, mostDoublings), longest)
 }
 
 // needsPause reports whether a resend at once would meet the same fault.

@@ -242,14 +242,35 @@ func BenchmarkDo(b *testing.B) {
 	}
 }
 
-func TestAnUpdateWaitsForAMigrationWithFewResends(t *testing.T) {
+const tryAgain = driver.ReplyError("TRYAGAIN Multiple keys request during rehashing of slot")
+
+func TestACallWaitsForAMigrationWithFewResends(t *testing.T) {
+	for _, call := range []Call[*job]{{Update: true, Timeout: 2 * second}, {Timeout: 2 * second}} {
+		inBubble(t, func(t *testing.T, f *fake) {
+			var sends atomic.Int64
+			f.set(network{reply: func(driver.Command) error {
+				sends.Add(1)
+				return tryAgain
+			}})
+			assert.ErrorContains(t, send(t.Context(), f.Client, call).err, "TRYAGAIN")
+			assert.EqualValues(t, 17, sends.Load())
+		})
+	}
+}
+
+func TestACallWithAShortTimeoutSeesTheEndOfAMigration(t *testing.T) {
 	inBubble(t, func(t *testing.T, f *fake) {
-		var sends atomic.Int64
-		f.set(network{reply: func(driver.Command) error {
-			sends.Add(1)
-			return driver.ReplyError("TRYAGAIN Multiple keys request during rehashing of slot")
-		}})
-		assert.ErrorContains(t, send(t.Context(), f.Client, Call[*job]{Update: true, Timeout: 2 * second}).err, "TRYAGAIN")
-		assert.EqualValues(t, 17, sends.Load())
+		f.set(network{reply: func(driver.Command) error { return tryAgain }})
+		time.AfterFunc(170*ms, func() { f.set(network{}) })
+		assert.NoError(t, f.call(200*ms).err)
+	})
+}
+
+func TestATimeoutNamesTheMigrationThatUsedTheTime(t *testing.T) {
+	inBubble(t, func(t *testing.T, f *fake) {
+		f.set(network{roundTrip: 30 * ms, reply: func(driver.Command) error { return tryAgain }})
+		for timeout := 100 * ms; timeout < 200*ms; timeout += 7 * ms { // some end in a pause, and some in a round trip
+			assert.ErrorContains(t, f.call(timeout).err, "TRYAGAIN", timeout)
+		}
 	})
 }

@@ -32,7 +32,8 @@ func (sliding) add(c *check) int64 {
 	log := valueOf[unitLog](c.entry)
 	cost := min(c.Cost, maxUnits)
 	used := min(c.used+cost, maxUnits)
-	log.times = log.times[len(log.times)-int(used-cost):]
+	kept := log.times[len(log.times)-int(used-cost):]
+	log.times = slices.Grow(kept, int(cost))
 	for range cost {
 		log.times = append(log.times, c.mark)
 	}
