@@ -48,7 +48,7 @@ var chartTemplate string
 
 // drawChart returns the bars as SVG, with a heading above each group.
 func drawChart(bars []bar, machine string) []byte {
-	const left, width, top, step = 290, 290, 62, 24
+	const left, width, top, step = 320, 260, 62, 24
 	longest := map[bool]float64{} // of the bars with WithPrefetch, and of the others
 	for _, b := range bars {
 		longest[b.prefetches] = max(longest[b.prefetches], b.Ratio, 1)

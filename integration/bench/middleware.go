@@ -13,27 +13,25 @@ import (
 	ululestore "github.com/ulule/limiter/v3/drivers/store/redis"
 )
 
-// middlewareRaces returns the races of the HTTP middleware, which limits by IP address. It is
-// called directly, so that no HTTP server's work hides its cost.
-func middlewareRaces(clients int) []race {
-	addresses := make([]string, clients)
+// The middleware limits by IP address. It is called directly, so that no HTTP server's work hides its cost.
+
+func clientAddresses(n int) []string {
+	addresses := make([]string, n)
 	for i := range addresses {
 		addresses[i] = fmt.Sprintf("198.18.%d.%d:50000", i/256, i%256)
 	}
-	our := func() []contender { return ours(setup{policy: "middleware", maxKeys: clients}) }
-	onRedis := inModes("ulule", []mode{pipelined, fullDuplex}, func(client goredis.UniversalClient) decider {
+	return addresses
+}
+
+func ululeMiddlewares(modes ...mode) []contender {
+	return inModes("ulule", modes, func(client goredis.UniversalClient) decider {
 		return ululeMiddleware(must(ululestore.NewStore(client)))
 	})
-	inProcess := contender{name: "ulule, memory store", peer: true, open: func(*scope, target) decider {
-		return ululeMiddleware(ululememory.NewStore())
-	}}
-	return []race{
-		{name: "Middleware", load: load{callers: 64, subjects: addresses}, contenders: append(our(), onRedis...)},
-		{name: "Middleware", load: load{callers: 512, subjects: addresses}, contenders: append(our(), onRedis...)},
-		{name: "Memory, Middleware", load: load{topology: inMemory, callers: 1, subjects: addresses}, contenders: append(our(), inProcess)},
-		{name: "Memory, Middleware", load: load{topology: inMemory, callers: 64, subjects: addresses}, contenders: append(our(), inProcess)},
-	}
 }
+
+var ululeMiddlewareInProcess = contender{name: "ulule, memory store", peer: true, open: func(*scope, target) decider {
+	return ululeMiddleware(ululememory.NewStore())
+}}
 
 func ululeMiddleware(store ulule.Store) decider {
 	return through(stdlib.NewMiddleware(ulule.New(store, ulule.Rate{Period: time.Hour, Limit: windowLimit})).Handler)

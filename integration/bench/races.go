@@ -108,6 +108,10 @@ func races(many int) (all []race) {
 		ours(setup{policy: "concurrent"}), variant("limiter, with more slots taken", setup{policy: "concurrent", slotsTaken: min(many, 9_400)}))
 	add("200 limiters", load{callers: 512, headline: true}, ours(setup{policy: "window", limiters: 200}), ulules(200, once, pipelined, fullDuplex))
 	add("One subject", load{callers: 512, subjects: phones[:1]}, window, ulules(1, once, pipelined))
+	middleware, addresses := ours(setup{policy: "middleware", maxKeys: many}), clientAddresses(len(subjects))
+	add("Middleware", load{callers: 1, subjects: addresses}, middleware, ululeMiddlewares(plain))
+	add("Middleware", load{callers: 64, subjects: addresses}, middleware, ululeMiddlewares(pipelined, fullDuplex))
+	add("Middleware", load{callers: 512, subjects: addresses, headline: true}, middleware, ululeMiddlewares(pipelined, fullDuplex))
 	add("Issue and Verify", load{callers: 512}, ours(setup{policy: "codes"}))
 
 	for _, topology := range []topology{clustered, sharded} {
@@ -130,6 +134,8 @@ func races(many int) (all []race) {
 	local := ours(setup{policy: "window", maxKeys: many})
 	for _, callers := range []int{1, 64} {
 		add("Memory, Window", load{topology: inMemory, callers: callers, headline: true}, local, []contender{ululeInProcess})
+		add("Memory, Middleware", load{topology: inMemory, callers: callers, subjects: addresses, headline: true},
+			middleware, []contender{ululeMiddlewareInProcess})
 	}
 	add("Memory, Allow and Settle", load{topology: inMemory, callers: 1, maxCost: 1000}, settle)
 	add("Memory, many keys", load{topology: inMemory, callers: 1, subjects: phones},
@@ -140,7 +146,7 @@ func races(many int) (all []race) {
 	add("Refused flood, with the refusal cache", flood, ours(setup{policy: "cooldown", cache: true}))
 	add("Many subjects", load{callers: 512, subjects: phones}, window, []contender{{name: "limiter, a tenth as many", open: window[0].open, fewer: 10}})
 	add("Many callers", load{callers: min(many, 10_000)}, window).footnote = watchHeap
-	return slices.Concat(all, middlewareRaces(len(subjects)), skewedRaces(phones))
+	return append(all, skewedRaces(phones)...)
 }
 
 // A setup says how to configure this library, in terms that fit any version of it.
