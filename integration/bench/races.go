@@ -28,7 +28,7 @@ type load struct {
 	zipf       float64 // if set, subjects are drawn by Zipf's law with this exponent, and otherwise evenly
 	maxCost    int     // if set, costs are random from 1 to this
 	refused    bool    // whether calls are to be refused, or admitted
-	headline   bool    // whether the race is in the chart
+	headline   bool    // whether the race is in the chart; each that a peer wins must be
 	prefetches bool    // whether ours has WithPrefetch
 }
 
@@ -97,7 +97,7 @@ func races(many int) (all []race) {
 		ulules(1, once, pipelined, fullDuplex, plain), []contender{handWritten, bareIncr})
 	add("Daily and Window", load{callers: 64}, pair, ulules(1, twice, pipelined))
 	add("Daily and Window", load{callers: 512, headline: true}, pair, ulules(1, twice, pipelined, fullDuplex))
-	add("Bucket", load{callers: 1}, calls, redisRates(callBucket, plain))
+	add("Bucket", load{callers: 1, headline: true}, calls, redisRates(callBucket, plain))
 	add("Bucket", load{callers: 512, headline: true}, calls, redisRates(callBucket, pipelined, fullDuplex), []contender{throttledLimiter})
 	add("Bucket, random costs", load{callers: 512, maxCost: 4000, headline: true},
 		ours(setup{policy: "bucket", bucket: tokenBucket}), redisRates(tokenBucket, pipelined, fullDuplex))
@@ -109,13 +109,19 @@ func races(many int) (all []race) {
 	add("200 limiters", load{callers: 512, headline: true}, ours(setup{policy: "window", limiters: 200}), ulules(200, once, pipelined, fullDuplex))
 	add("One subject", load{callers: 512, subjects: phones[:1]}, window, ulules(1, once, pipelined))
 	middleware, addresses := ours(setup{policy: "middleware", maxKeys: many}), clientAddresses(len(subjects))
-	add("Middleware", load{callers: 1, subjects: addresses}, middleware, ululeMiddlewares(plain))
+	add("Middleware", load{callers: 1, subjects: addresses, headline: true}, middleware, ululeMiddlewares(plain))
 	add("Middleware", load{callers: 64, subjects: addresses}, middleware, ululeMiddlewares(pipelined, fullDuplex))
 	add("Middleware", load{callers: 512, subjects: addresses, headline: true}, middleware, ululeMiddlewares(pipelined, fullDuplex))
 	add("Issue and Verify", load{callers: 512}, ours(setup{policy: "codes"}))
 
+	for _, roundTrip := range []time.Duration{time.Millisecond, 30 * time.Millisecond} {
+		name, peers := fmt.Sprintf("%d ms round trip", roundTrip.Milliseconds()), ulules(1, once, pipelined, fullDuplex, plain)
+		add(name+", 500 a second", load{roundTrip: roundTrip, callers: 512, pause: time.Second}, window, ulules(1, once, fullDuplex))
+		add(name, load{roundTrip: roundTrip, callers: 512, headline: true}, window, peers)
+	}
+
 	for _, topology := range []topology{clustered, sharded} {
-		l := load{topology: topology, callers: 512, headline: topology == clustered}
+		l := load{topology: topology, callers: 512, headline: true}
 		add(topology.String()+", Window", l, window, ulules(1, once, pipelined))
 		add(topology.String()+", Daily and Window", l, pair, ulules(1, twice, pipelined))
 		add(topology.String()+", Bucket", l, calls, redisRates(callBucket, pipelined))
@@ -124,12 +130,6 @@ func races(many int) (all []race) {
 		add(topology.String()+", one subject", l, window, ulules(1, once, pipelined))
 	}
 	all = append(all, shardKeyRaces(subjects)...)
-
-	for _, roundTrip := range []time.Duration{time.Millisecond, 30 * time.Millisecond} {
-		name, peers := fmt.Sprintf("%d ms round trip", roundTrip.Milliseconds()), ulules(1, once, pipelined, fullDuplex, plain)
-		add(name+", 500 a second", load{roundTrip: roundTrip, callers: 512, pause: time.Second}, window, ulules(1, once, fullDuplex))
-		add(name, load{roundTrip: roundTrip, callers: 512}, window, peers)
-	}
 
 	local := ours(setup{policy: "window", maxKeys: many})
 	for _, callers := range []int{1, 64} {

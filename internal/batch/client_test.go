@@ -217,7 +217,14 @@ type instant struct {
 func (s *instant) Conn(context.Context, driver.Check) (driver.Conn, error) { return s, nil }
 func (*instant) Stats() driver.Stats                                       { return driver.Stats{} }
 func (*instant) Close(bool)                                                {}
-func (s *instant) Do(_ time.Time, commands []driver.Command)               { commands[0].Reply = s.reply }
+
+func (s *instant) Do(_ time.Time, commands []driver.Command) {
+	if commands[0].Args[1] == NoSuchScript {
+		commands[0].Err = driver.ReplyError("NOSCRIPT")
+		return
+	}
+	commands[0].Reply = s.reply
+}
 
 func BenchmarkDo(b *testing.B) {
 	for name, callers := range map[string]int{"one caller": 0, "256 callers a CPU": 256} {
