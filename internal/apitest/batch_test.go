@@ -20,7 +20,7 @@ import (
 // queuedTogether runs the calls that prepare returns, so that they queue while no connection can be had.
 // It calls meanwhile, and then lets them go. It runs in a synctest bubble, to know when all have queued.
 func queuedTogether(t *testing.T, pool Pool, prepare func(Pool) []func(), meanwhile func()) (scriptCalls int64) {
-	synctest.Test(t, func(t *testing.T) {
+	synctest.Test(t, func(*testing.T) {
 		gate := make(chan struct{})
 		counted := &tap{Pool: poolFunc(func(context.Context) (redis.Conn, error) {
 			<-gate
