@@ -2,8 +2,6 @@ package integration
 
 import (
 	"fmt"
-	"regexp"
-	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -44,12 +42,9 @@ func (api paidAPI) twelve(tenant string, tokens int) (all []limiter.Request) {
 
 // scriptCalls returns how many the servers have run.
 func (all nodes) scriptCalls() (calls int) {
-	counts := regexp.MustCompile(`cmdstat_eval(?:sha)?:calls=(\d+)`)
 	for _, node := range all {
-		for _, count := range counts.FindAllSubmatch(node.Do("INFO", "commandstats").([]byte), -1) {
-			n, _ := strconv.Atoi(string(count[1]))
-			calls += n
-		}
+		counts := node.CommandCounts()
+		calls += counts["eval"] + counts["evalsha"]
 	}
 	return calls
 }

@@ -217,7 +217,7 @@ func (r *runner) totals() totals {
 	var mem runtime.MemStats
 	runtime.ReadMemStats(&mem)
 	return totals{
-		cpu:     r.servers.info("cpu", "used_cpu_sys:", "used_cpu_user:"),
+		cpu:     r.servers.cpuSeconds(),
 		scripts: r.servers.info("commandstats", "cmdstat_evalsha:calls="), allocs: float64(mem.Mallocs),
 	}
 }

@@ -175,13 +175,8 @@ func ours(set setup) []contender {
 	return versions
 }
 
-// variant returns the working tree under another name.
-func variant(name string, set setup) []contender {
-	return []contender{{name: name, open: func(s *scope, t target) decider { return workingTree{}.open(set, s, t) }}}
-}
-
-// withOption is variant, with an option that a setup cannot have.
-func withOption(name string, set setup, option limiter.Option) []contender {
-	tree := workingTree{extra: []limiter.Option{option}}
+// variant returns the working tree under another name, with any options that a setup cannot have.
+func variant(name string, set setup, extra ...limiter.Option) []contender {
+	tree := workingTree{extra: extra}
 	return []contender{{name: name, open: func(s *scope, t target) decider { return tree.open(set, s, t) }}}
 }

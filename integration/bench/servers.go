@@ -34,15 +34,20 @@ type target struct {
 // servers are the Redis processes behind a target.
 type servers []*redistest.Server
 
-// info returns the sum of some numbers in a section of INFO, over all the servers.
-func (all servers) info(section string, fields ...string) (sum float64) {
+// info returns the sum of a number in a section of INFO, over all the servers.
+func (all servers) info(section, field string) (sum float64) {
 	for _, server := range all {
 		text := server.Do("INFO", section).([]byte)
-		for _, field := range fields {
-			if found := regexp.MustCompile(`\n` + field + `([\d.]+)`).FindSubmatch(text); found != nil {
-				sum += must(strconv.ParseFloat(string(found[1]), 64))
-			}
+		if found := regexp.MustCompile(`\n` + field + `([\d.]+)`).FindSubmatch(text); found != nil {
+			sum += must(strconv.ParseFloat(string(found[1]), 64))
 		}
+	}
+	return sum
+}
+
+func (all servers) cpuSeconds() (sum float64) {
+	for _, server := range all {
+		sum += server.CPUSeconds()
 	}
 	return sum
 }

@@ -14,7 +14,7 @@ import (
 func shardKeyRaces(subjects []string) (all []race) {
 	add := func(name string, l load, set setup, shardKey func(string) string, peers []contender) {
 		l.topology = clustered
-		with := withOption("limiter, with shard keys", set, limiter.WithShardKey(shardKey))
+		with := variant("limiter, with shard keys", set, limiter.WithShardKey(shardKey))
 		all = append(all, race{name: "Cluster, " + name, load: l, contenders: slices.Concat(with, variant("limiter", set), peers)})
 	}
 	add("a tenant's 12 requests and their refund", load{callers: 64, subjects: subjects[:min(len(subjects), 1000)]}, setup{policy: "tenant"}, organisationOf, nil)

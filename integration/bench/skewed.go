@@ -19,7 +19,7 @@ func skewedRaces(phones []string) (all []race) {
 		l.topology = topology
 		l.prefetches = true
 		name = "Prefetch, " + topology.String() + ", " + name
-		prefetching := withOption("limiter, prefetching", set, limiter.WithPrefetch())
+		prefetching := variant("limiter, prefetching", set, limiter.WithPrefetch())
 		all = append(all, race{name: name, load: l, contenders: slices.Concat(prefetching, variant("limiter", set), peers)})
 	}
 	for _, topology := range []topology{single, clustered} {

@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -30,19 +28,11 @@ func onEachStore(b *testing.B, run func(b *testing.B, pool Pool, loop func(call 
 	b.Run("redis", func(b *testing.B) {
 		server := redistest.Start(b)
 		run(b, server.Pool(), func(call func(int)) {
-			before := cpuSeconds(server)
+			before := server.CPUSeconds()
 			repeat(b, call)
-			b.ReportMetric((cpuSeconds(server)-before)*1e9/float64(b.N), "redis-ns/op")
+			b.ReportMetric((server.CPUSeconds()-before)*1e9/float64(b.N), "redis-ns/op")
 		})
 	})
-}
-
-func cpuSeconds(server *redistest.Server) (sum float64) {
-	for _, field := range regexp.MustCompile(`used_cpu_(?:sys|user):([\d.]+)`).FindAllSubmatch(server.Do("INFO", "cpu").([]byte), -1) {
-		seconds, _ := strconv.ParseFloat(string(field[1]), 64)
-		sum += seconds
-	}
-	return sum
 }
 
 // check is require.NoError, which would itself take much of a call's time.

@@ -8,26 +8,18 @@ import (
 	"github.com/stretchr/testify/require"
 
 	. "github.com/limiter/limiter"
-	"github.com/limiter/limiter/internal/redistest"
-	"github.com/limiter/limiter/memory"
 )
 
 const mostSlots = 10_000
 
 // withFullSlots runs a benchmark on each store, with all the slots of one subject taken.
 func withFullSlots(b *testing.B, lease time.Duration, run func(b *testing.B, l *Limiter, taken []Result)) {
-	for _, name := range []string{"memory", "redis"} {
-		b.Run(name, func(b *testing.B) {
-			pool := Pool(memory.NewPool())
-			if name == "redis" {
-				pool = redistest.Start(b).Pool()
-			}
-			l, taken := build(b, pool, "test", Policy{Concurrent(mostSlots, lease)}), make([]Result, mostSlots)
-			atOnce(mostSlots, func(i int) bool { taken[i] = admit(b, l.For("all")); return true })
-			b.ReportAllocs()
-			run(b, l, taken)
-		})
-	}
+	onEachStore(b, func(b *testing.B, pool Pool, _ func(func(int))) {
+		l, taken := build(b, pool, "test", Policy{Concurrent(mostSlots, lease)}), make([]Result, mostSlots)
+		atOnce(mostSlots, func(i int) bool { taken[i] = admit(b, l.For("all")); return true })
+		b.ReportAllocs()
+		run(b, l, taken)
+	})
 }
 
 func BenchmarkConcurrentRefusal(b *testing.B) {

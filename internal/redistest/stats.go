@@ -28,3 +28,16 @@ func (s *Server) CommandCount(command string) int {
 	require.Contains(s.t, counts, command)
 	return counts[command]
 }
+
+var cpuStat = regexp.MustCompile(`used_cpu_(?:sys|user):([\d.]+)`)
+
+// CPUSeconds returns the CPU time that the server has used.
+func (s *Server) CPUSeconds() (sum float64) {
+	info := string(s.Do("INFO", "cpu").([]byte))
+	for _, stat := range cpuStat.FindAllStringSubmatch(info, -1) {
+		seconds, err := strconv.ParseFloat(stat[1], 64)
+		require.NoError(s.t, err)
+		sum += seconds
+	}
+	return sum
+}
