@@ -131,7 +131,7 @@ func (c *Codes) Issue(ctx context.Context, t Target, also ...Request) (Code, err
 	draft := call.code(digits)
 	draft.Secret, draft.Nonce = c.keys.First, nonce
 	draft.TTL, draft.Attempts = c.ttl, c.attempts
-	if err := call.decide(ctx, store.Issue, draft); err != nil {
+	if err := call.ask(ctx, store.Issue, draft); err != nil {
 		return Code{}, call.end(ctx, err)
 	}
 
@@ -205,7 +205,7 @@ func (c *Codes) compare(ctx context.Context, name string, op store.Op, t Target,
 	if subtle.ConstantTimeCompare([]byte(digits), []byte(call.fixed)) == 1 {
 		digits = fixedDigits
 	}
-	if err := call.decide(ctx, op, call.code(digits)); err != nil {
+	if err := call.ask(ctx, op, call.code(digits)); err != nil {
 		return call.end(ctx, err)
 	}
 	switch state := call.decision.Code; state.Verdict {
@@ -230,7 +230,7 @@ func (c *Codes) Peek(ctx context.Context, t Target, also ...Request) (CodeStatus
 	call := c.begin("peek", t)
 	call.addSendRequests(ctx, also)
 	if call.err == nil {
-		_ = call.decide(ctx, store.PeekCode, call.code("")) // a refusal is no error here
+		_ = call.ask(ctx, store.PeekCode, call.code("")) // a refusal is no error here
 	}
 	if call.err != nil {
 		return CodeStatus{}, call.end(ctx, call.err)

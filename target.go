@@ -129,8 +129,8 @@ func (c *targetCall) targetName() string {
 	return c.target.NameOfSpelling(c.codes.base.hashed(c.target.To))
 }
 
-// decide makes the decision of a valid call. It returns the call's error, or a *RefusedError.
-func (c *targetCall) decide(ctx context.Context, op store.Op, code *store.Code) error {
+// ask asks the engine for the decision of a valid call. It returns the call's error, or a *RefusedError.
+func (c *targetCall) ask(ctx context.Context, op store.Op, code *store.Code) error {
 	c.err = engine.DecideWithCode(ctx, op, c.requests, code, &c.decision)
 	if c.err != nil {
 		return c.err

@@ -89,7 +89,7 @@ func (o options) middleware(requests func(*http.Request) ([]limiter.Request, err
 			}
 			var res *limiter.Result
 			if len(reqs) > 0 {
-				res, err = o.decide(r.Context(), w.Header(), reqs)
+				res, err = o.askAndSetHeaders(r.Context(), w.Header(), reqs)
 			}
 			switch {
 			case err != nil && o.fail != nil:
@@ -109,8 +109,8 @@ func (o options) middleware(requests func(*http.Request) ([]limiter.Request, err
 	}
 }
 
-// decide makes the decision, and describes it in h.
-func (o options) decide(ctx context.Context, h http.Header, reqs []limiter.Request) (*limiter.Result, error) {
+// askAndSetHeaders makes the decision, and describes it in h.
+func (o options) askAndSetHeaders(ctx context.Context, h http.Header, reqs []limiter.Request) (*limiter.Result, error) {
 	res, err := o.ask(ctx, reqs)
 	if err != nil {
 		return nil, err

@@ -236,7 +236,7 @@ func (c *Client[J]) reroute(n *node[J], r *route, res *result) error {
 // awaitResend pauses if the failure needs that. It returns the call's error if no time is left.
 func (n *node[J]) awaitResend(ctx context.Context, call *Call[J], r *route, res *result) error {
 	if r.resends >= quickResends || needsPause(res.fault) {
-		await(ctx, nil, min(pauseBefore(call, r, res), time.Until(call.Deadline)))
+		awaitAtMost(ctx, nil, min(pauseBefore(call, r, res), time.Until(call.Deadline)))
 	}
 	r.resends++
 	r.now = time.Now()
@@ -281,8 +281,8 @@ func (c *Client[J]) failure(err error) result {
 	return result{Answer{Err: c.driver.Explain(err), NotRun: driver.NotRun(err)}, driver.FaultOf(err)}
 }
 
-// await returns when done is closed, ctx ends or d has passed.
-func await(ctx context.Context, done <-chan struct{}, d time.Duration) {
+// awaitAtMost returns when done is closed, ctx ends or d has passed.
+func awaitAtMost(ctx context.Context, done <-chan struct{}, d time.Duration) {
 	select {
 	case <-done:
 	case <-ctx.Done():

@@ -111,7 +111,7 @@ func (f *fake) count(field *int) (n int) { f.locked(func() { n = *field }); retu
 func (f *fake) batches() (sent [][]int)  { f.locked(func() { sent, f.sent = f.sent, nil }); return sent }
 
 func sleep(ctx context.Context, d time.Duration) error {
-	await(ctx, nil, d)
+	awaitAtMost(ctx, nil, d)
 	return ctx.Err()
 }
 

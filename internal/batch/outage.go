@@ -71,7 +71,7 @@ func (n *node[J]) checkBreaker(ctx context.Context, now time.Time, timeout time.
 	if done := n.startProbe(now, timeout); done != nil {
 		n.breaker.KeepOpen(now)
 		n.mu.Unlock()
-		await(ctx, done, min(probeGrace, timeout/2))
+		awaitAtMost(ctx, done, min(probeGrace, timeout/2))
 		n.mu.Lock()
 	}
 	return n.breaker.Check(now, timeout)

@@ -15,7 +15,7 @@ func allowThroughCache(ctx context.Context, q *query, d *Decision) error {
 		return nil
 	}
 	miss := cache.Miss(r.Subject, r.Cost)
-	if err := decide(ctx, q, d); err != nil {
+	if err := answer(ctx, q, d); err != nil {
 		return err
 	}
 	if d.Admitted {

@@ -16,23 +16,23 @@ func Allow(ctx context.Context, requests []Request, d *Decision) error {
 	return allow(ctx, &query{op: store.Allow, requests: requests}, d)
 }
 
-// allow is decide, but a refusal cache may answer.
+// allow is answer, but a refusal cache may answer.
 func allow(ctx context.Context, q *query, d *Decision) error {
 	if len(q.requests) == 1 && q.requests[0].Limiter.refusals != nil {
 		return allowThroughCache(ctx, q, d)
 	}
-	return decide(ctx, q, d)
+	return answer(ctx, q, d)
 }
 
 // Peek answers as Allow would, and writes nothing.
 func Peek(ctx context.Context, requests []Request, d *Decision) error {
-	return decide(ctx, &query{op: store.Peek, requests: requests}, d)
+	return answer(ctx, &query{op: store.Peek, requests: requests}, d)
 }
 
 // DecideWithCode makes a decision that also stores, compares or reads a code, as
 // op says. The code belongs to the subject of the last request.
 func DecideWithCode(ctx context.Context, op store.Op, requests []Request, code *store.Code, d *Decision) error {
-	return decide(ctx, &query{op: op, requests: requests, code: code}, d)
+	return answer(ctx, &query{op: op, requests: requests, code: code}, d)
 }
 
 // A query is what a decision is asked.
@@ -49,32 +49,31 @@ func (q *query) fitOneStep(a, b int) bool {
 	return q.requests[a].fitsOneTransactionWith(&q.requests[b])
 }
 
-// decide is the path of every decision.
-func decide(ctx context.Context, q *query, d *Decision) error {
+// answer answers a query from the stores. Every decision comes here, unless the refusal cache has it.
+func answer(ctx context.Context, q *query, d *Decision) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	within := timeoutOf(q.requests)
 	if allTogether(firstIndexes(len(q.requests)), q.fitOneStep) {
-		err := decideInOneStep(ctx, q, &within, d)
+		err := answerInOneStep(ctx, q, &within, d)
 		if !errors.Is(err, store.ErrCrossShard) {
 			return err
 		}
 	}
-	return decideAcrossShards(ctx, q, &within, d)
+	return answerAcrossShards(ctx, q, &within, d)
 }
 
-func decideInOneStep(ctx context.Context, q *query, within *timeout, d *Decision) error {
+func answerInOneStep(ctx context.Context, q *query, within *timeout, d *Decision) error {
 	everyRequest := firstIndexes(len(q.requests))
 	s := d.takeSpareStep()
 	s.init(q, everyRequest)
 	if err := s.buildWithinBounds(ctx); err != nil {
 		return err
 	}
-	// The store starts the timeout, so that one in memory need not read the clock for it.
 	answered, err := s.applyOrFallBack(ctx, within)
 	if err != nil {
-		within.deadline = s.tx.Deadline // in case the call is made again, across shards
+		within.Timeout = s.tx.Timeout // as started, in case the call is made again, across shards
 		return err
 	}
 	d.collect(ctx, q, answered)

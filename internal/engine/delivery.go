@@ -71,7 +71,8 @@ func startRefund(ctx context.Context, limiter *Limiter, changes []*change, tried
 	})
 	limiter.Backend.work.start(func() {
 		defer tried()
-		if _, err := d.try(ctx, &timeout{limiter: limiter}); errors.Is(err, ErrNever) {
+		within := limiter.newTimeout()
+		if _, err := d.try(ctx, &within); errors.Is(err, ErrNever) {
 			d.tellLoss(err)
 		}
 	})

@@ -34,14 +34,14 @@ func Unblock(ctx context.Context, r Request) error { return deleteKeys(ctx, []Re
 // runs even if ctx has ended. The share gets it only in an outage.
 func restrict(ctx context.Context, r Request, e limitsEdit) error {
 	ctx = context.WithoutCancel(ctx)
-	within := timeout{limiter: r.Limiter}
+	within := r.Limiter.newTimeout()
 	changes := []*change{{Request: r, edit: e.onCurrentLimits}}
 	if err := checkLogsOfUpdate(ctx, changes); err != nil {
 		return err
 	}
-	err := update(ctx, &within, changes)
+	err := sendAndForgetRefusals(ctx, &within, changes)
 	if isOutage(err) {
-		_ = update(ctx, &within, editsOnShares(changes)) // the caller gets the outage either way
+		_ = sendAndForgetRefusals(ctx, &within, editsOnShares(changes)) // the caller gets the outage either way
 	}
 	return err
 }
@@ -60,7 +60,7 @@ func deleteKeys(ctx context.Context, requests []Request, e limitsEdit) error {
 	if err := send(ctx, &onShares, editsOnShares(changes)); err != nil {
 		return err
 	}
-	return update(ctx, &onStore, changes)
+	return sendAndForgetRefusals(ctx, &onStore, changes)
 }
 
 // An edit asks the request's rules, and adds checks to the set.

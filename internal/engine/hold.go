@@ -68,7 +68,7 @@ func (h *hold) release() {
 	a := h.admission
 	began := time.Now()
 	within := timeoutOf(a.requests)
-	within.start() // before leave, which may wait for a renewal
+	within.Start() // before leave, which may wait for a renewal
 	var err error
 	if last := a.renewals.leave(h); last {
 		ctx := context.WithoutCancel(h.ctx)

@@ -84,11 +84,10 @@ func (p *part) takeTurn(within *timeout) bool {
 		return true
 	default:
 	}
-	within.start()
 	select {
 	case p.turn <- struct{}{}:
 		return true
-	case <-time.After(time.Until(within.deadline)):
+	case <-time.After(within.Left()):
 		return false
 	}
 }
@@ -104,12 +103,12 @@ func (p *part) sendForCaller(ctx context.Context, within *timeout) {
 		}
 	}()
 	p.attempt(ctx, within, newChangeSet(p.changes))
-	if p.needsRepeat() && time.Now().Before(within.deadline) {
+	if p.needsRepeat() && within.Left() > 0 {
 		p.attempt(ctx, within, newChangeSet(p.changes))
 	}
 	if isOutage(p.err) && !p.fellBack {
 		p.fellBack = true
-		_ = update(ctx, within, editsOnShares(p.changes)) // the caller gets the outage either way
+		_ = sendAndForgetRefusals(ctx, within, editsOnShares(p.changes)) // the caller gets the outage either way
 	}
 }
 

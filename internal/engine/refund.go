@@ -31,7 +31,7 @@ func (a *Admission) refund(ctx context.Context, changes []*change, onLoss LossFu
 		return c.try(ctx, &within)
 	}
 
-	within.start() // before stop, which may wait for a renewal
+	within.Start() // before stop, which may wait for a renewal
 	a.renewals.stop()
 	sent, err = c.try(ctx, &within)
 	if errors.Is(err, store.ErrBroken) { // this is not repeated, and one subject's key must not keep the slots of all

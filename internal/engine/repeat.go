@@ -35,11 +35,11 @@ func (p *part) repeatInTurn() (again bool, loss error) {
 		return false, nil
 	}
 
-	patient := *p.delivery.limiter
-	patient.Timeout = max(patient.Timeout, shortestRepeat)
+	within := p.delivery.limiter.newTimeout()
+	within.Length = max(within.Length, shortestRepeat)
 	set := newChangeSet(p.changes)
 	set.hasNoCaller = true
-	p.attempt(p.delivery.ctx, &timeout{limiter: &patient}, set)
+	p.attempt(p.delivery.ctx, &within, set)
 
 	poolIsClosed := p.backend().pending.staysClosed(p.err)
 	switch {

@@ -9,8 +9,8 @@ import (
 	"github.com/limiter/limiter/internal/store"
 )
 
-// decideAcrossShards makes a decision in one step for each hash tag.
-func decideAcrossShards(ctx context.Context, q *query, within *timeout, d *Decision) error {
+// answerAcrossShards makes a decision in one step for each hash tag.
+func answerAcrossShards(ctx context.Context, q *query, within *timeout, d *Decision) error {
 	var steps []*step
 	for _, group := range q.groupsInOrder() {
 		s := new(step)
@@ -24,7 +24,7 @@ func decideAcrossShards(ctx context.Context, q *query, within *timeout, d *Decis
 		return err
 	}
 
-	within.start()
+	within.Start()
 	applyAll := chargeInOrder
 	if q.op.Peeks() {
 		applyAll = peekInParallel
@@ -62,7 +62,8 @@ func peekInParallel(ctx context.Context, within timeout, steps []*step) error {
 // the earlier ones are rolled back. So it can briefly refuse too much, but it
 // never admits too much.
 func chargeInOrder(ctx context.Context, within timeout, steps []*step) error {
-	extended := within.extended()
+	extended := within
+	extended.Extend(within.Length / 4)
 	for i := range steps {
 		if err := chargeStep(ctx, within, steps, i); err != nil {
 			return err
@@ -159,7 +160,7 @@ func (r rollback) await(ctx context.Context, within timeout) bool {
 		return true
 	case <-ctx.Done():
 		return false
-	case <-time.After(time.Until(within.deadline)):
+	case <-time.After(within.Left()):
 		return false
 	}
 }

@@ -1,15 +1,18 @@
 package engine
 
-import "time"
+import "github.com/limiter/limiter/internal/store"
 
-// A timeout bounds one call, however many transactions that call needs. A rollback
+// A timeout is that of one call, and the limiter that it is taken from. A rollback
 // and each attempt of Wait count as calls of their own.
 type timeout struct {
-	limiter  *Limiter  // of the call's limiters, the one with the shortest timeout
-	deadline time.Time // zero until it has started
+	store.Timeout
+	limiter *Limiter
 }
 
-// timeoutOf returns the timeout for a call with at least one request. It has not started.
+// newTimeout returns the limiter's timeout. It has not started.
+func (l *Limiter) newTimeout() timeout { return timeout{store.Timeout{Length: l.Timeout}, l} }
+
+// timeoutOf returns the shortest timeout of one or more requests.
 func timeoutOf(requests []Request) timeout {
 	shortest := requests[0].Limiter
 	for _, r := range requests[1:] {
@@ -17,18 +20,5 @@ func timeoutOf(requests []Request) timeout {
 			shortest = r.Limiter
 		}
 	}
-	return timeout{limiter: shortest}
-}
-
-// start starts the timeout, unless it is running. Start it after the rules have
-// answered, so that a slow rule does not use up the store's time.
-func (t *timeout) start() {
-	if t.deadline.IsZero() {
-		t.deadline = time.Now().Add(t.limiter.Timeout)
-	}
-}
-
-// extended returns the timeout with a quarter more time.
-func (t *timeout) extended() timeout {
-	return timeout{t.limiter, t.deadline.Add(t.limiter.Timeout / 4)}
+	return shortest.newTimeout()
 }

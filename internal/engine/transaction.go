@@ -70,8 +70,7 @@ var errDrift = errors.New("limiter: a rule's Between keeps missing Redis's clock
 // After an error, the store may still be reading t.tx.
 func (t *transaction) apply(ctx context.Context, within *timeout, build func(context.Context) error) error {
 	t.tx.Owner = within.limiter.id
-	t.tx.Timeout = within.limiter.Timeout
-	t.tx.Deadline = within.deadline
+	t.tx.Timeout = within.Timeout
 	for asks := 1; ; asks++ {
 		if len(t.tx.Checks) == 0 && t.tx.Code == nil { // the answer of any store is known
 			t.out = store.Outcome{Admitted: true, Readings: t.out.Readings[:0]}

@@ -19,8 +19,8 @@ func (c *change) fitsOneTransactionWith(other *change) bool {
 	return c.Request.fitsOneTransactionWith(&other.Request)
 }
 
-// update sends the changes, and then drops the cached refusals of their subjects.
-func update(ctx context.Context, within *timeout, changes []*change) error {
+// sendAndForgetRefusals sends the changes, and then drops the cached refusals of their subjects.
+func sendAndForgetRefusals(ctx context.Context, within *timeout, changes []*change) error {
 	defer forgetRefusals(changes)
 	return send(ctx, within, changes)
 }
@@ -61,7 +61,7 @@ func sendAcrossShards(ctx context.Context, within *timeout, changes []*change) e
 		}
 		sets = append(sets, set)
 	}
-	within.start()
+	within.Start()
 	started := *within
 	errs := inParallel(len(sets), func(i int) error { return sets[i].apply(ctx, &started, sets[i].build) })
 	return errors.Join(errs...)
@@ -102,7 +102,7 @@ func (set *changeSet) buildAndSend(ctx context.Context, within *timeout) error {
 	if err := set.build(ctx); err != nil {
 		return err
 	}
-	within.start()
+	within.Start()
 	return set.apply(ctx, within, set.build)
 }
 

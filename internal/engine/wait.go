@@ -99,7 +99,7 @@ func (w *waiter) awaitCharge(ctx context.Context, d *Decision) (err error) {
 	return err
 }
 
-// attempt asks to be charged, through allow or decide.
+// attempt asks to be charged, through allow or answer.
 func (w *waiter) attempt(ctx context.Context, ask func(context.Context, *query, *Decision) error, d *Decision) error {
 	began := time.Now()
 	err := ask(ctx, &query{op: store.Allow, ofWaiter: true, longestSleep: w.longestSleep(ctx), requests: w.requests}, d)
@@ -203,7 +203,7 @@ func (w *waiter) askInTurn(ctx context.Context, poll <-chan time.Time, d *Decisi
 			return tooLateError(max(waits.fixed, waits.slot))
 		}
 		if mayAsk {
-			return w.attempt(ctx, decide, d)
+			return w.attempt(ctx, answer, d)
 		}
 	}
 }

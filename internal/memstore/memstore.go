@@ -125,9 +125,9 @@ func (t *transaction) apply(tx *store.Tx, out *store.Outcome) error {
 		t.checks[i].load()
 	}
 	if tx.Op == store.Update {
-		return t.update()
+		return t.applyActions()
 	}
-	return t.decide(tx, out)
+	return t.testAndPay(tx, out)
 }
 
 func (t *transaction) end() {

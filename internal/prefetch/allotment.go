@@ -52,7 +52,7 @@ func (c counter) currentAllotment() *allotment {
 // startFetch gives a counter with no allotment one that a check of tx is about to fetch. It needs the row's lock.
 func (c counter) startFetch(tx *store.Tx, check *store.Check, size int64, now instant) *allotment {
 	a := &allotment{
-		counter: c, limit: check.Limit, size: size, sent: now, owner: tx.Owner, timeout: tx.Timeout,
+		counter: c, limit: check.Limit, size: size, sent: now, owner: tx.Owner, timeout: tx.Timeout.Length,
 		subject: strings.Clone(check.Subject), // it may be a slice of a whole request
 	}
 	c.row.allotments = append(c.row.allotments, a)

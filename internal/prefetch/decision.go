@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/limiter/limiter/internal/store"
 )
@@ -23,8 +22,8 @@ type decision struct {
 // spareDecisions keeps the buffers of a decision for the next one.
 var spareDecisions = sync.Pool{New: func() any { return new(decision) }}
 
-// decide takes what the allotments can pay, and sends the rest.
-func (t *table) decide(ctx context.Context, tx *store.Tx, out *store.Outcome, now instant) error {
+// payAndSend takes what the allotments can pay, and sends the rest.
+func (t *table) payAndSend(ctx context.Context, tx *store.Tx, out *store.Outcome, now instant) error {
 	d := spareDecisions.Get().(*decision)
 	d.makeClaims(t, tx, out, now)
 	if slices.ContainsFunc(d.claims, claim.isSent) {
@@ -108,7 +107,7 @@ func (d *decision) lateReadings() []store.Reading {
 }
 
 func (d *decision) prepareRest() {
-	startTimeout(d.tx)
+	d.tx.Timeout.Start() // before d.rest copies it
 	checks := d.rest.Checks
 	for i := range d.claims {
 		switch c := &d.claims[i]; {
@@ -198,15 +197,7 @@ func (d *decision) recycle() {
 // counters. It waits for their refunds for half of its time at most. The counters are
 // cooled, or each costly call that is refused could cause another fetch and refund.
 func (t *table) giveBackAndAskAgain(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
-	startTimeout(tx)
 	refunds := endAllotments(t.countersOf(tx))
-	await(ctx, refunds, time.Until(tx.Deadline)/2)
+	awaitRefunds(ctx, refunds, tx.Timeout.Left()/2)
 	return t.store.Behind.Apply(ctx, tx, out)
-}
-
-// startTimeout sets the deadline, so that all that is sent for tx has one timeout.
-func startTimeout(tx *store.Tx) {
-	if tx.Deadline.IsZero() {
-		tx.Deadline = time.Now().Add(tx.Timeout)
-	}
 }

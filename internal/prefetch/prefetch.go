@@ -3,7 +3,7 @@
 // allotment of units. Later decisions are paid from it, and what is left is
 // refunded. So every unit is charged before it is spent.
 //
-// Start at decide in decision.go. Each check of a decision makes a claim (claim.go)
+// Start at payAndSend in decision.go. Each check of a decision makes a claim (claim.go)
 // on its counter. A table (table.go) has the recent traffic of each counter
 // (traffic.go), its allotment (allotment.go), and any refunds on their way (refund.go).
 //
@@ -37,13 +37,13 @@ func (s *Store) Sharded() bool { return s.Behind.Sharded() }
 // Apply implements [store.Store].
 func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
 	if tx.Op == store.Update {
-		return s.update(ctx, tx, out)
+		return s.passUpdate(ctx, tx, out)
 	}
 	if t := s.tableFor(tx); t != nil {
 		now := t.now()
 		needsClaims := t.countCalls(tx, now)
 		if needsClaims {
-			return t.decide(ctx, tx, out, now)
+			return t.payAndSend(ctx, tx, out, now)
 		}
 	}
 	return s.Behind.Apply(ctx, tx, out)
@@ -57,9 +57,9 @@ func (s *Store) tableFor(tx *store.Tx) *table {
 	return s.table.Load()
 }
 
-// update applies an update, and then ends the allotments of its counters. It does so
+// passUpdate passes an update on, and then ends the allotments of its counters. It does so
 // even after an error, since the update may have run.
-func (s *Store) update(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
+func (s *Store) passUpdate(ctx context.Context, tx *store.Tx, out *store.Outcome) error {
 	if t := s.table.Load(); t != nil {
 		t.cool(tx) // a fetch that races with a reset gets no refund, so start none
 	}
@@ -70,7 +70,7 @@ func (s *Store) update(ctx context.Context, tx *store.Tx, out *store.Outcome) er
 	}
 	refunds := endAllotments(t.countersOf(tx))
 	if err == nil { // so that the caller's next call finds the counters exact
-		await(ctx, refunds, time.Until(tx.Deadline))
+		awaitRefunds(ctx, refunds, tx.Timeout.Left())
 	}
 	return err
 }

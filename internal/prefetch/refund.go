@@ -54,8 +54,8 @@ func endAllotments(counters []counter) (refunds []*refund) {
 	return refunds
 }
 
-// await returns when the refunds have ended, ctx has ended, or the longest wait has passed.
-func await(ctx context.Context, refunds []*refund, longest time.Duration) {
+// awaitRefunds returns when the refunds have ended, ctx has ended, or the longest wait has passed.
+func awaitRefunds(ctx context.Context, refunds []*refund, longest time.Duration) {
 	if len(refunds) == 0 {
 		return
 	}

@@ -3,7 +3,7 @@
 -- lists at its top the outer variables that it only reads, and those that it writes.
 --
 -- ARGV[1] holds doubles: a random number, and then runs of jobs that have the same
--- checks. A run is a header, and then the checks that decide.lua reads.
+-- checks. A run is a header, and then the checks that job.lua reads.
 -- The reply is the time in microseconds, and then each job's answer: an error
 -- message, STALE, or its report.
 --
@@ -56,7 +56,7 @@ local size = 1 -- the cells of the reply that are filled
 local done = 0 -- the keys of the jobs that have run
 local position = 9 -- in the input, of the next run
 local counts = keyCount > 8 and {} -- counts repeat, so a large batch converts each text once
-local decide, muldiv, readDebt, addDebt -- made when first needed
+local runJob, muldiv, readDebt, addDebt -- made when first needed
 
 while done < keyCount do
   -- The header, and the first four numbers of the first check for the short paths.
@@ -80,10 +80,10 @@ while done < keyCount do
     end
 
     if not failure then
-      if not decide then
-        include 'decide'
+      if not runJob then
+        include 'job'
       end
-      local ok, result = pcall(decide, op, width, checks, done, size)
+      local ok, result = pcall(runJob, op, width, checks, done, size)
       if ok then
         size = result
       else

@@ -10,7 +10,7 @@ import (
 	"github.com/limiter/limiter/internal/store"
 )
 
-// A job's answer may begin with one of these. See batch.lua and decide.lua.
+// A job's answer may begin with one of these. See batch.lua and job.lua.
 const (
 	stale = -1
 	waits = -2

@@ -123,7 +123,7 @@ const (
 )
 
 // opOf returns the job's operation in Lua. It lists what each short path handles,
-// so that anything else goes to decide.lua.
+// so that anything else goes to job.lua.
 func opOf(tx *store.Tx) int64 {
 	short := tx.Op == store.Allow && !tx.Forecast
 	windows := true
@@ -211,7 +211,7 @@ func (in input) addChecks(j job) input {
 	return in
 }
 
-// addCheck adds what prepare reads in decide.lua, and then the check's waits, or how early it admits.
+// addCheck adds what prepare reads in job.lua, and then the check's waits, or how early it admits.
 func (in input) addCheck(j job, c *store.Check) input {
 	var extra, flags int64
 	switch c.Kind {

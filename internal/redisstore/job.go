@@ -33,17 +33,14 @@ func (c *call) recycle() {
 	spareCalls.Put(c)
 }
 
-// newCall returns the call for a transaction. It sets the deadline of one that has none.
+// newCall returns the call for a transaction.
 func newCall(tx *store.Tx) *call {
 	c := spareCalls.Get().(*call)
 	c.Job = job{Tx: tx, deadline: store.Forever}
 	c.Owner = tx.Owner
 	c.resetEnded = resets.ended.Load()
 	c.Start = time.Now()
-	if tx.Deadline.IsZero() {
-		tx.Deadline = c.Start.Add(tx.Timeout)
-	}
-	c.Timeout, c.Deadline = tx.Timeout, tx.Deadline
+	c.Timeout, c.Deadline = tx.Timeout.Length, tx.Timeout.Deadline(c.Start)
 	c.route()
 	for i := range tx.Checks {
 		c.Weight += weight(tx.Op, &tx.Checks[i])

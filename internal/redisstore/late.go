@@ -49,7 +49,7 @@ func (s *Store) prepareDecision(ctx context.Context, c *call) {
 	if tx.Op.Peeks() {
 		return
 	}
-	deadline := tx.Deadline
+	deadline := c.Deadline
 	if own, ok := ctx.Deadline(); ok && own.Before(deadline) {
 		deadline = own
 	}

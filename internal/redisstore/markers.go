@@ -106,14 +106,15 @@ func (s *Store) DeleteSpentMarkers() <-chan struct{} {
 }
 
 func (s *Store) delete(markers []spentMarker) {
-	deadline := time.Now().Add(deleteTimeout)
+	within := store.Timeout{Length: deleteTimeout}
+	within.Start()
 	groups := s.groupForDeletion(markers)
 	work := make(chan []spentMarker)
 	var senders sync.WaitGroup
 	for range min(len(groups), jobsAtOnce) {
 		senders.Go(func() {
 			for group := range work {
-				s.deleteInOneJob(group, deadline)
+				s.deleteInOneJob(group, within)
 			}
 		})
 	}
@@ -141,10 +142,10 @@ func (s *Store) groupForDeletion(markers []spentMarker) (groups [][]spentMarker)
 }
 
 // deleteInOneJob ignores a failure, after which the markers expire.
-func (s *Store) deleteInOneJob(markers []spentMarker, deadline time.Time) {
+func (s *Store) deleteInOneJob(markers []spentMarker, within store.Timeout) {
 	tx := &store.Tx{
 		Op: deleteMarkers, Checks: make([]store.Check, len(markers)),
-		From: -store.Forever, To: store.Forever, Timeout: deleteTimeout, Deadline: deadline,
+		From: -store.Forever, To: store.Forever, Timeout: within,
 	}
 	limits := make([]store.Limit, len(markers))
 	for i, m := range markers {

@@ -50,15 +50,15 @@ func (s *Store) Shard(tag store.HashTag) string {
 func (s *Store) Apply(ctx context.Context, tx *store.Tx, out *store.Outcome) (err error) {
 	c := newCall(tx)
 	if tx.Op == store.Update {
-		err = s.update(ctx, c, out)
+		err = s.sendUpdate(ctx, c, out)
 	} else {
-		err = s.decide(ctx, c, out)
+		err = s.sendDecision(ctx, c, out)
 	}
 	c.recycle()
 	return storeError(err)
 }
 
-func (s *Store) decide(ctx context.Context, c *call, out *store.Outcome) error {
+func (s *Store) sendDecision(ctx context.Context, c *call, out *store.Outcome) error {
 	s.prepareDecision(ctx, c)
 	for {
 		s.send(ctx, c)
@@ -73,7 +73,7 @@ func (s *Store) decide(ctx context.Context, c *call, out *store.Outcome) error {
 	}
 }
 
-func (s *Store) update(ctx context.Context, c *call, out *store.Outcome) error {
+func (s *Store) sendUpdate(ctx context.Context, c *call, out *store.Outcome) error {
 	tx := c.Job.Tx
 	c.Update = true
 	if hasReset(tx) {

@@ -1,5 +1,5 @@
 -- The short path for a job that is one token bucket with room. Like
--- shortwindows.lua, it leaves any other job to decide.lua.
+-- shortwindows.lua, it leaves any other job to job.lua.
 --
 -- Reads: KEYS, call, cost, decode, extra, fetched, input, keyCount, n, now, span, stop.
 -- Writes: done, failure, size, addDebt, muldiv, readDebt, and the entries of reply and written.
@@ -22,7 +22,7 @@ while done < stop do
   end
   if not ms then -- the key has expired, or is broken
     break
-  elseif not mark then -- it is full, so it gets a mark as from newMark in decide.lua
+  elseif not mark then -- it is full, so it gets a mark as from newMark in job.lua
     local random = decode('<d', input, 1)
     rest = 0
     mark = string.format('%d', (random + done * 2 ^ 40) % 2 ^ 52)

@@ -1,7 +1,7 @@
 -- The short path for the commonest job: every check is a fixed window with room,
 -- so there is nothing to decide. encode.go lists the checks that may come here. It
 -- stops at the first job that is not like that, having written nothing for it, and
--- leaves that job to decide.lua.
+-- leaves that job to job.lua.
 --
 -- One loop reads the keys of all the jobs. At the last key of each job, an inner
 -- loop writes that job's keys. Until then, the two cells of a key in the reply hold

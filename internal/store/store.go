@@ -71,11 +71,8 @@ type Tx struct {
 	Forecast bool
 	// Owner identifies the limiter, so that limiters can take turns.
 	Owner uint64
-	// Timeout is the limiter's. Silence that lasts for most of it is an outage.
-	Timeout time.Duration
-	// Deadline is when to give up. If it is zero, a store that has to wait sets it
-	// to Timeout from now, so that it still holds when the Tx is applied again.
-	Deadline time.Time
+	// Timeout is the call's. Silence that lasts for most of its length is an outage.
+	Timeout Timeout
 }
 
 // A Marker makes an update idempotent: of all the transactions that carry it, at most one

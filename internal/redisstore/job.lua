@@ -15,7 +15,7 @@
 -- may touch a key that it has deleted or emptied: that fails while its hash slot migrates.
 --
 -- Reads: KEYS, call, decode, fetched, input, micros, miniredis, now.
--- Writes: decide, and the entries of reply and written.
+-- Writes: runJob, and the entries of reply and written.
 
 local int, broken, read, put, expire
 include 'store'
@@ -187,10 +187,10 @@ local function report(at)
   return at
 end
 
--- decide carries out the job whose checks begin at `first` in the input, and whose
+-- runJob carries out the job whose checks begin at `first` in the input, and whose
 -- keys follow KEYS[k]. It adds the job's report to the reply after cell `at`, and
 -- returns the last cell. A code adds two values to it. update.lua has its own report.
-function decide(op, width, first, k, at)
+function runJob(op, width, first, k, at)
   local ALLOW, PEEK, UPDATE = 1, 2, 3 -- as in store.Op; the others have a code
   local SHORT_WINDOWS, SHORT_BUCKET = -1, -2 -- as in batch.lua
   local ON_ADMISSION = 1 -- as in store.Action

@@ -119,7 +119,8 @@ func (t *transaction) pay(action store.Action) {
 	}
 }
 
-func (t *transaction) decide(tx *store.Tx, out *store.Outcome) error {
+// testAndPay applies a decision: it tests every check, and charges them only if all admit.
+func (t *transaction) testAndPay(tx *store.Tx, out *store.Outcome) error {
 	out.Admitted = true
 	for i := range t.checks {
 		c := &t.checks[i]
@@ -155,7 +156,8 @@ func (t *transaction) decide(tx *store.Tx, out *store.Outcome) error {
 	return nil
 }
 
-func (t *transaction) update() error {
+// applyActions applies an update.
+func (t *transaction) applyActions() error {
 	if err := t.reserve(0, func(c *check) bool { return c.Action != store.Reset && c.Action != store.Refund }); err != nil {
 		return err
 	}
