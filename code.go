@@ -22,7 +22,7 @@ type Code struct {
 
 	// Some verbs make fmt follow a pointer to a struct, but none to a string.
 	digits    *string
-	admission *admission // its last request is the recipient's pause
+	admission *admission
 }
 
 // Digits returns the code, leading zeros included.

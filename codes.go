@@ -20,7 +20,7 @@ import (
 // Codes is safe for concurrent use, and never fails open. Make it once, with
 // [NewCodes]. There is nothing to close.
 type Codes struct {
-	base     *Limiter // has the name, the pool and the options; its own rules are never applied
+	setup    *setup
 	keys     *otp.Keyring
 	ttl      int64 // milliseconds
 	attempts int64
@@ -37,7 +37,6 @@ type limitSet struct {
 	sends, guesses, pause *engine.Limiter
 }
 
-// all returns the limiters. The pause is the last, where a refund looks for it.
 func (s *limitSet) all() []*engine.Limiter { return []*engine.Limiter{s.sends, s.guesses, s.pause} }
 
 // refundPause keeps retries from overloading a provider that is down.
@@ -59,27 +58,27 @@ func newCodes(pool Pool, name string, cfg CodesConfig, opts []Option) (*Codes, e
 	if err != nil {
 		return nil, err
 	}
-	base, err := newLimiter(pool, name, cfg.Sends, opts)
+	s, err := newSetup(pool, name, opts)
 	switch {
 	case err != nil:
 		return nil, err
-	case base.failOpen:
+	case s.failOpen:
 		return nil, errors.New("codes cannot use WithFailOpen: an outage would pass any guess")
-	case base.replicas > 0:
+	case s.replicas > 0:
 		return nil, errors.New("codes cannot use WithFallback: the codes are in Redis")
-	case base.prefetch:
+	case s.prefetch:
 		return nil, errors.New("codes cannot use WithPrefetch: each of their calls needs Redis")
 	}
 	c := &Codes{
-		base:     base,
+		setup:    &s,
 		keys:     otp.NewKeyring(cfg.Secrets, cfg.Length),
 		ttl:      store.Span(cfg.TTL),
 		attempts: int64(cfg.Attempts),
-		everyone: newLimitSet(base.engine, "", cfg),
-		trusted:  newLimitSet(base.engine, "device.", cfg),
+		everyone: newLimitSet(&s, "", cfg),
+		trusted:  newLimitSet(&s, "device.", cfg),
 	}
-	for _, read := range base.fixedCodes {
-		list, err := read(&base.options, cfg.Length)
+	for _, read := range s.fixedCodes {
+		list, err := read(&s.options, cfg.Length)
 		if err != nil {
 			return nil, fmt.Errorf("WithFixedCodes: %w", err)
 		}
@@ -88,9 +87,9 @@ func newCodes(pool Pool, name string, cfg CodesConfig, opts []Option) (*Codes, e
 	return c, nil
 }
 
-func newLimitSet(base *engine.Limiter, namespace string, cfg CodesConfig) limitSet {
+func newLimitSet(s *setup, namespace string, cfg CodesConfig) limitSet {
 	limiterFor := func(policy Policy, counters string, pay store.Action) *engine.Limiter {
-		return base.ForCodes(policy.forEngine(keyspace{base.Scope, namespace + counters}), pay)
+		return engine.NewLimiter(s.engineConfig(policy, namespace+counters, pay))
 	}
 	// The pause follows a refund. Results call it "refund", and the storage format "hold.".
 	pause := Cooldown(refundPause).Named("refund")
@@ -255,7 +254,6 @@ func (c *Codes) Usage(ctx context.Context, to string) ([]Usage, error) {
 	}
 	call := c.begin("usage", Target{To: to})
 	call.addRequests(ctx, nil, c.everyone.sends, c.everyone.guesses, c.trusted.sends, c.trusted.guesses)
-	suffixes := [...]string{".sends", ".guesses", ".device.sends", ".device.guesses"}
 	var counters []engine.Usage
 	if call.err == nil {
 		counters, call.err = engine.ReadUsage(ctx, call.requests, &call.decision)
@@ -264,10 +262,24 @@ func (c *Codes) Usage(ctx context.Context, to string) ([]Usage, error) {
 	all = slices.Grow(all, len(counters))
 	for i := range counters {
 		u := usageOf(&counters[i])
-		u.Limiter += suffixes[counters[i].Request]
+		u.Limiter += c.suffixOf(counters[i].Limiter)
 		all = append(all, u)
 	}
 	return all, call.end(ctx, call.err)
+}
+
+// suffixOf tells the limiters of Sends and Guesses apart in a Usage.
+func (c *Codes) suffixOf(l *engine.Limiter) string {
+	switch l {
+	case c.everyone.sends:
+		return ".sends"
+	case c.everyone.guesses:
+		return ".guesses"
+	case c.trusted.sends:
+		return ".device.sends"
+	default:
+		return ".device.guesses"
+	}
 }
 
 // Unlock clears the recipient's Sends and Guesses, with and without a device token,
@@ -297,10 +309,10 @@ func (c *Codes) Remember(to string) (token string, err error) {
 	if err := c.usable(); err != nil {
 		return "", err
 	}
-	if to, err = c.base.clean(to); err != nil {
+	if to, err = c.setup.clean(to); err != nil {
 		return "", err
 	}
-	return c.keys.Token(c.base.engine.Name, to, time.Now().Add(tokenLifetime)), nil
+	return c.keys.Token(c.setup.name, to, time.Now().Add(tokenLifetime)), nil
 }
 
 // Device returns the same codes for a caller who presents a token from

@@ -70,7 +70,7 @@ import (
 // a rule's, or matches [ErrInvalid], [ErrNever] or [ErrUnavailable], or says
 // that one of the subject's keys holds data that this package did not write.
 type Limiter struct {
-	options
+	setup
 	engine *engine.Limiter
 }
 
@@ -78,9 +78,6 @@ type Limiter struct {
 // ASCII letters, digits and "_.-". New does no I/O and calls no rule.
 func New(pool Pool, name string, policy Policy, opts ...Option) (*Limiter, error) {
 	l, err := newLimiter(pool, name, policy, opts)
-	if err == nil && l.fixedCodes != nil {
-		err = errors.New("WithFixedCodes is only for NewCodes")
-	}
 	if err != nil {
 		return nil, fmt.Errorf("limiter: %w", err)
 	}
@@ -88,29 +85,22 @@ func New(pool Pool, name string, policy Policy, opts ...Option) (*Limiter, error
 }
 
 func newLimiter(pool Pool, name string, policy Policy, opts []Option) (*Limiter, error) {
-	if bounds.IsNil(pool) {
-		return nil, errors.New("the pool is nil")
-	}
-	backend, err := engine.BackendOf(pool)
-	if err != nil {
-		return nil, err
-	}
-	if !bounds.IsName(name) {
-		return nil, fmt.Errorf("the name must be %s", bounds.NameSyntax)
-	}
-	o, err := collect(opts)
+	s, err := newSetup(pool, name, opts)
 	if err != nil {
 		return nil, err
 	}
 	if err := policy.validate(); err != nil {
 		return nil, err
 	}
-	scope := store.Scope(o.prefix, name)
-	return &Limiter{o, engine.NewLimiter(engine.Config{
-		Backend: backend, Name: name, Scope: scope, Rules: policy.forEngine(keyspace{scope: scope}),
-		Timeout: o.timeout, FailOpen: o.failOpen, Replicas: o.replicas, CacheSize: o.cacheSize, Prefetch: o.prefetch,
-		OnLostRefund: o.onLostRefund(name),
-	})}, nil
+	if s.fixedCodes != nil {
+		return nil, errors.New("WithFixedCodes is only for NewCodes")
+	}
+	config := s.engineConfig(policy, "", store.PayOnAdmission)
+	config.FailOpen, config.Replicas = s.failOpen, s.replicas
+	config.CacheSize = s.cacheSize
+	config.Prefetch = s.prefetch
+	config.OnLostRefund = s.onLostRefund()
+	return &Limiter{s, engine.NewLimiter(config)}, nil
 }
 
 // Allow is [Limiter.AllowN] with a cost of 1.

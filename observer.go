@@ -58,10 +58,10 @@ func startReport(op string, observers []observer) report {
 	return report{op, time.Now(), observers}
 }
 
-// add adds the limiter's observer, if it has one.
-func (r *report) add(l *Limiter, subject string) {
-	if l.observe != nil {
-		r.observers = append(r.observers, observer{l.observe, l.engine.Name, subject})
+// add adds the observer of a Limiter or a Codes, if it has one.
+func (r *report) add(s *setup, subject string) {
+	if s.observe != nil {
+		r.observers = append(r.observers, observer{s.observe, s.name, subject})
 	}
 }
 
@@ -92,9 +92,9 @@ func (r report) onLoss(ctx context.Context) engine.LossFunc {
 	return func(_ time.Time, err error) { r.send(ctx, &Result{}, err) }
 }
 
-// onLostRefund returns the [engine.Config.OnLostRefund] of the limiter with a name.
-func (o *options) onLostRefund(name string) func(context.Context, string, time.Time, error) {
-	observe := o.observe
+// onLostRefund returns the [engine.Config.OnLostRefund] of a Limiter.
+func (s *setup) onLostRefund() func(context.Context, string, time.Time, error) {
+	observe, name := s.observe, s.name
 	if observe == nil {
 		return nil
 	}

@@ -113,11 +113,11 @@ func (c *call) addRequest(r Request, checkCost costCheck) error {
 	}
 	c.report.start(l)
 	subject, err := l.clean(r.subject)
-	c.report.add(l, subject)
+	c.report.add(&l.setup, subject)
 	if err != nil {
 		return err
 	}
-	if err := c.checkPool(l); err != nil {
+	if err := c.checkPool(&l.setup); err != nil {
 		return err
 	}
 	if err := checkCost(r.cost); err != nil {
@@ -137,13 +137,13 @@ func (c *call) addRequest(r Request, checkCost costCheck) error {
 	return nil
 }
 
-// checkPool returns an error unless l is on the pool of the earlier requests.
-func (c *call) checkPool(l *Limiter) error {
+// checkPool returns an error unless s is on the pool of the earlier requests.
+func (c *call) checkPool(s *setup) error {
 	if len(c.requests) == 0 {
 		return nil
 	}
-	if first := c.requests[0].Limiter; first.Backend != l.engine.Backend {
-		return fmt.Errorf("%w: limiters %q and %q are not on one pool", ErrInvalid, first.Name, l.engine.Name)
+	if first := c.requests[0].Limiter; first.Backend != s.backend {
+		return fmt.Errorf("%w: limiters %q and %q are not on one pool", ErrInvalid, first.Name, s.name)
 	}
 	return nil
 }

@@ -32,20 +32,20 @@ func checkSubject(subject string) error {
 }
 
 // stored returns a normalised subject as it is in keys, together with any shard key.
-func (l *Limiter) stored(subject string) (string, error) {
-	shardKey, err := l.storedShardKey(subject)
+func (s *setup) stored(subject string) (string, error) {
+	shardKey, err := s.storedShardKey(subject)
 	if err != nil {
 		return "", err
 	}
-	return store.JoinSubject(shardKey, l.hashed(subject)), nil
+	return store.JoinSubject(shardKey, s.hashed(subject)), nil
 }
 
 // hashed returns the subject's keyed hash or, without WithHashedSubjects, the subject.
-func (l *Limiter) hashed(subject string) string {
-	if l.hash == nil {
+func (s *setup) hashed(subject string) string {
+	if s.hash == nil {
 		return subject
 	}
-	return l.hash(l.engine.Name, subject)
+	return s.hash(s.name, subject)
 }
 
 // storedShardKey returns the subject's shard key as it is in keys, or "" if it has none.

@@ -31,8 +31,8 @@ type Target struct {
 	Session string
 }
 
-// A targetCall is one call of a Codes method. Its requests are the caller's extra
-// ones, and then those for the recipient's own limits.
+// A targetCall is one call of a Codes method. It has the caller's extra requests, and
+// those for the recipient's own limits. Results list them in that order.
 type targetCall struct {
 	*decisionCall
 	codes  *Codes
@@ -60,15 +60,15 @@ func (c *Codes) usable() error {
 func (c *Codes) begin(op string, t Target) *targetCall {
 	call := &targetCall{decisionCall: newDecisionCall(op), codes: c, limits: &c.everyone}
 	call.report.began = time.Now()
-	to, err := c.base.clean(t.To)
+	to, err := c.setup.clean(t.To)
 	call.err = cmp.Or(err, checkLength("Purpose", t.Purpose), checkLength("Session", t.Session))
-	call.target = otp.Target{Scope: c.base.engine.Scope, To: to, Purpose: t.Purpose, Session: t.Session}
+	call.target = otp.Target{Scope: c.setup.scope, To: to, Purpose: t.Purpose, Session: t.Session}
 	call.folded = c.fold(to)
 	if call.err == nil {
-		call.stored, call.err = c.base.stored(call.folded)
+		call.stored, call.err = c.setup.stored(call.folded)
 	}
 	call.fixed = c.fixed.of(to)
-	if c.token != nil && c.keys.Trusts(*c.token, c.base.engine.Name, to, call.report.began) {
+	if c.token != nil && c.keys.Trusts(*c.token, c.setup.name, to, call.report.began) {
 		call.limits = &c.trusted
 	}
 	return call
@@ -83,7 +83,7 @@ func checkLength(field, text string) error {
 
 // fold returns the spelling that keys are made from. A normalizer has chosen that already.
 func (c *Codes) fold(to string) string {
-	if len(c.base.normalize) > 0 {
+	if len(c.setup.normalize) > 0 {
 		return to
 	}
 	return typed.Fold(to)
@@ -92,7 +92,7 @@ func (c *Codes) fold(to string) string {
 // addRequests validates and adds the extra requests, and then a request to each of the recipient's own limiters.
 func (c *targetCall) addRequests(ctx context.Context, also []Request, own ...*engine.Limiter) {
 	invalid := c.validate(ctx, also, positiveCost)
-	c.err = cmp.Or(c.err, invalid, c.checkPool(c.codes.base))
+	c.err = cmp.Or(c.err, invalid, c.checkPool(c.codes.setup))
 	for _, l := range own {
 		c.requests = append(c.requests, engine.Request{Limiter: l, Subject: c.target.To, Stored: c.stored, Cost: 1})
 	}
@@ -126,7 +126,7 @@ func (c *targetCall) targetName() string {
 	if c.folded == c.target.To {
 		return c.target.Name()
 	}
-	return c.target.NameOfSpelling(c.codes.base.hashed(c.target.To))
+	return c.target.NameOfSpelling(c.codes.setup.hashed(c.target.To))
 }
 
 // ask asks the engine for the decision of a valid call. It returns the call's error, or a *RefusedError.
@@ -157,6 +157,6 @@ func (c *targetCall) end(ctx context.Context, verdict error) error {
 // ownReport returns the report to the observer of the Codes.
 func (c *targetCall) ownReport() report {
 	own := report{op: c.report.op, began: c.report.began}
-	own.add(c.codes.base, c.target.To)
+	own.add(c.codes.setup, c.target.To)
 	return own
 }

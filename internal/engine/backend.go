@@ -59,7 +59,7 @@ func (b *Backend) openStore() (err error) {
 
 // refundAllotment is [prefetch.Store.StartRefund]. The refund passes by that store, where it would end the next allotment.
 func (b *Backend) refundAllotment(refund store.Check, owner uint64, timeout time.Duration, tried func()) {
-	direct := &Limiter{Config: Config{Backend: b, Scope: refund.Key.Scope, Timeout: timeout}, id: owner, store: b.store.Behind}
+	direct := &Limiter{Config: Config{Backend: b, Owner: owner, Scope: refund.Key.Scope, Timeout: timeout}, store: b.store.Behind}
 	c := &change{Request: Request{Limiter: direct, Stored: refund.Subject}, checks: []store.Check{refund}}
 	startRefund(context.Background(), direct, []*change{c}, tried)
 }

@@ -30,7 +30,7 @@ func Peek(ctx context.Context, requests []Request, d *Decision) error {
 }
 
 // DecideWithCode makes a decision that also stores, compares or reads a code, as
-// op says. The code belongs to the subject of the last request.
+// op says. One of the requests must have the code's scope and subject.
 func DecideWithCode(ctx context.Context, op store.Op, requests []Request, code *store.Code, d *Decision) error {
 	return answer(ctx, &query{op: op, requests: requests, code: code}, d)
 }
@@ -47,6 +47,13 @@ type query struct {
 // fitOneStep reports whether two requests, given by their indexes, can be in one step.
 func (q *query) fitOneStep(a, b int) bool {
 	return q.requests[a].fitsOneTransactionWith(&q.requests[b])
+}
+
+// hasCode reports whether the step for a group of requests has the query's code: it goes with its subject's other keys.
+func (q *query) hasCode(group []int) bool {
+	return q.code != nil && slices.ContainsFunc(group, func(i int) bool {
+		return q.requests[i].Stored == q.code.Subject && q.requests[i].Limiter.Scope == q.code.Key.Scope
+	})
 }
 
 // answer answers a query from the stores. Every decision comes here, unless the refusal cache has it.

@@ -13,9 +13,11 @@ import (
 // A Config describes a limiter.
 type Config struct {
 	Backend *Backend
+	Owner   uint64 // identifies a Limiter or Codes of the root; limiters with one owner share a turn in a queue
 	Name    string
 	Scope   string // what its keys begin with
 	Rules   []Rule
+	Pay     store.Action // says when it is charged: on admission, on a wrong guess, or never
 	Timeout time.Duration
 
 	FailOpen  bool
@@ -30,18 +32,19 @@ type Config struct {
 // A Limiter is rules, and the store to apply them to. It never changes.
 type Limiter struct {
 	Config
-	id       uint64
 	store    store.Store
-	pay      store.Action               // says when it is charged: on admission, on a wrong guess, or never
 	refusals *refusals.Cache[[]Reading] // nil if it has no cache
 	share    *Limiter                   // takes its place in an outage; nil if it fails closed
 }
 
-var limiterIDs atomic.Uint64
+var lastOwner atomic.Uint64
 
-// NewLimiter returns a limiter that is charged on admission.
+// NewOwner returns a [Config.Owner] that equals no other.
+func NewOwner() uint64 { return lastOwner.Add(1) }
+
+// NewLimiter returns a limiter on the store of its backend.
 func NewLimiter(c Config) *Limiter {
-	l := &Limiter{Config: c, id: limiterIDs.Add(1), store: &c.Backend.store, pay: store.PayOnAdmission}
+	l := &Limiter{Config: c, store: &c.Backend.store}
 	if c.CacheSize > 0 {
 		l.refusals = refusals.New[[]Reading](c.CacheSize)
 	}
@@ -49,14 +52,6 @@ func NewLimiter(c Config) *Limiter {
 		l.share = newShare(l)
 	}
 	return l
-}
-
-// ForCodes returns a limiter for one policy of verification codes, which is
-// charged as pay says. In a store's queue, it counts as the same limiter as l.
-// It has no refusal cache, and it fails closed.
-func (l *Limiter) ForCodes(rules []Rule, pay store.Action) *Limiter {
-	config := Config{Backend: l.Backend, Name: l.Name, Scope: l.Scope, Rules: rules, Timeout: l.Timeout}
-	return &Limiter{Config: config, id: l.id, store: l.store, pay: pay}
 }
 
 // A Request is one limiter's part in a decision or an update. It is valid, and

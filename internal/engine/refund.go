@@ -13,13 +13,19 @@ func (a *Admission) Refund(ctx context.Context, onLoss LossFunc) (sent bool, err
 	return a.refund(ctx, a.changes(store.Refund, anyKind), onLoss)
 }
 
-// RefundCode is Refund for a code that was issued. It also starts the cooldown
-// of the last request, which the decision only read.
+// RefundCode is Refund for a code that was issued. It also starts the recipient's pause.
 func (a *Admission) RefundCode(ctx context.Context, onLoss LossFunc) (sent bool, err error) {
 	changes := a.changes(store.Refund, anyKind)
-	changes[len(changes)-1].edit = limitsEdit(startCooldown).onCurrentLimits
+	for _, c := range changes {
+		if c.Limiter.isPause() {
+			c.edit = limitsEdit(startCooldown).onCurrentLimits
+		}
+	}
 	return a.refund(ctx, changes, onLoss)
 }
+
+// isPause reports whether l is the cooldown that decisions only read, and a code's refund starts.
+func (l *Limiter) isPause() bool { return l.Pay == store.PayNever }
 
 func (a *Admission) refund(ctx context.Context, changes []*change, onLoss LossFunc) (sent bool, err error) {
 	within := timeoutOf(a.requests)

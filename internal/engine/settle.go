@@ -76,7 +76,7 @@ func (a *Admission) match(actual *Request) int {
 		limiter = only
 	}
 	return slices.IndexFunc(a.requests, func(r Request) bool {
-		return r.Limiter.id == limiter.id && r.Subject == actual.Subject
+		return r.Limiter.Owner == limiter.Owner && r.Subject == actual.Subject
 	})
 }
 
@@ -88,7 +88,7 @@ func (a *Admission) onlyLimiterNamedAs(l *Limiter) (only *Limiter) {
 		if charged.Backend != l.Backend || charged.Scope != l.Scope {
 			continue
 		}
-		if only != nil && only.id != charged.id {
+		if only != nil && only.Owner != charged.Owner {
 			return nil
 		}
 		only = charged

@@ -40,10 +40,10 @@ func answerAcrossShards(ctx context.Context, q *query, within *timeout, d *Decis
 // first request. But a code cannot be rolled back, so its step comes last.
 func (q *query) groupsInOrder() [][]int {
 	groups := split(firstIndexes(len(q.requests)), q.fitOneStep)
-	if q.code == nil {
+	i := slices.IndexFunc(groups, q.hasCode)
+	if i < 0 {
 		return groups
 	}
-	i := slices.IndexFunc(groups, func(group []int) bool { return slices.Contains(group, len(q.requests)-1) })
 	withCode := groups[i]
 	return append(slices.Delete(groups, i, i+1), withCode)
 }

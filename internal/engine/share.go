@@ -7,8 +7,8 @@ import "context"
 // If l fails open, it has no rules, and so admits everything.
 func newShare(l *Limiter) *Limiter {
 	share := &Limiter{
-		Config: Config{Backend: l.Backend, Name: l.Name, Scope: l.Scope, Timeout: l.Timeout},
-		id:     l.id, store: l.Backend.fallback(), pay: l.pay, refusals: l.refusals,
+		Config: Config{Backend: l.Backend, Owner: l.Owner, Name: l.Name, Scope: l.Scope, Pay: l.Pay, Timeout: l.Timeout},
+		store:  l.Backend.fallback(), refusals: l.refusals,
 	}
 	if l.fallsBack() {
 		for _, rule := range l.Rules {

@@ -72,11 +72,10 @@ func (s *step) buildWithinBounds(ctx context.Context) error {
 
 // operation returns what the transaction does, and the code if it is this step's.
 func (s *step) operation() (store.Op, *store.Code) {
-	hasLastRequest := s.group[len(s.group)-1] == len(s.query.requests)-1
 	switch {
 	case s.tooCostly != nil: // it only needs the store's time
 		return store.Peek, nil
-	case hasLastRequest:
+	case s.query.hasCode(s.group):
 		return s.query.op, s.query.code
 	case s.query.op.Peeks():
 		return store.Peek, nil
@@ -99,7 +98,7 @@ func (s *step) addRequest(ctx context.Context, i int) error {
 		if err := s.validate(r, limit); err != nil {
 			return err
 		}
-		action := r.Limiter.pay
+		action := r.Limiter.Pay
 		if limit.Kind == store.Block {
 			action = store.PayNever
 		}

@@ -69,7 +69,7 @@ var errDrift = errors.New("limiter: a rule's Between keeps missing Redis's clock
 //
 // After an error, the store may still be reading t.tx.
 func (t *transaction) apply(ctx context.Context, within *timeout, build func(context.Context) error) error {
-	t.tx.Owner = within.limiter.id
+	t.tx.Owner = within.limiter.Owner
 	t.tx.Timeout = within.Timeout
 	for asks := 1; ; asks++ {
 		if len(t.tx.Checks) == 0 && t.tx.Code == nil { // the answer of any store is known

@@ -67,7 +67,7 @@ func newWaiter(waiting context.Context, requests []Request) *waiter {
 	w := &waiter{requests: requests, waiting: waiting, order: slices.Clone(firstIndexes(len(requests))), slotPause: shortestSlotPause}
 	slices.SortFunc(w.order, func(i, k int) int {
 		a, b := &requests[i], &requests[k]
-		return cmp.Or(cmp.Compare(a.Limiter.id, b.Limiter.id), cmp.Compare(a.Subject, b.Subject))
+		return cmp.Or(cmp.Compare(a.Limiter.Owner, b.Limiter.Owner), cmp.Compare(a.Subject, b.Subject))
 	})
 	return w
 }
@@ -122,7 +122,7 @@ func (w *waiter) arrive() (behindOthers bool) {
 	needs := make([]int64, 0, len(requests)+1)
 	for _, i := range w.order {
 		r := &requests[i]
-		key = binary.AppendUvarint(key, r.Limiter.id)
+		key = binary.AppendUvarint(key, r.Limiter.Owner)
 		key = binary.AppendUvarint(key, uint64(len(r.Subject)))
 		key = append(key, r.Subject...)
 		needs = append(needs, r.Cost)
