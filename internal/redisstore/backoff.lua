@@ -63,4 +63,4 @@ local function remove(check, receipt)
   end
 end
 
-return {load = load, timeUntil = timeUntil, add = add, remove = remove, cells = 2}
+return {load = load, timeUntil = timeUntil, add = add, remove = remove, cells = Cells.Backoff}

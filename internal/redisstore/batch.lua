@@ -1,11 +1,12 @@
 -- The entry point: runs a batch of jobs, each with its own answer or error.
 -- script.go replaces each `include` with the text of that file. An included file
 -- lists at its top the outer variables that it only reads, and those that it writes.
+-- A name such as Op.Allow is a constant of the Go code: constants.go puts its value here.
 --
 -- ARGV[1] holds doubles: a random number, and then runs of jobs that have the same
 -- checks. A run is a header, and then the checks that job.lua reads.
 -- The reply is the time in microseconds, and then each job's answer: an error
--- message, STALE, or its report.
+-- message, Answer.Stale, or its report.
 --
 -- Two more arguments are optional. The word "proxy" says that the first key only chooses a
 -- proxy's shard. A number says that so many keys at the end are spent markers to delete.
@@ -17,7 +18,6 @@
 -- Numbers are exact to 2^53. Times and spans are whole milliseconds.
 
 local KEYS, call, input = KEYS, redis.call, ARGV[1]
-local SHORT_WINDOWS, SHORT_BUCKET, STALE = -1, -2, -1
 
 local markers = ARGV[2]
 if markers == 'proxy' then
@@ -61,18 +61,18 @@ local runJob, muldiv, readDebt, addDebt -- made when first needed
 while done < keyCount do
   -- The header, and the first four numbers of the first check for the short paths.
   local op, width, jobs, from, to, deadline, length, n, cost, span, extra = decode('<ddddddddddd', input, position)
-  local checks = position + 56 -- in the input, of the run's first check
+  local checks = position + Size.Header -- in the input, of the run's first check
   local stop = done + jobs * width -- the run's last key; each job has `width` keys
   position = checks + length
   repeat
     local failure
     if now < from or now >= to then
-      failure = STALE
+      failure = Answer.Stale
     elseif now >= deadline and not miniredis then -- its caller has left; tests move miniredis's clock at will
-      failure = STALE
-    elseif op == SHORT_WINDOWS then
+      failure = Answer.Stale
+    elseif op == Op.ShortWindows then
       include 'shortwindows'
-    elseif op == SHORT_BUCKET and not miniredis then
+    elseif op == Op.ShortBucket and not miniredis then
       include 'shortbucket'
     end
     if done == stop then
@@ -92,8 +92,8 @@ while done < keyCount do
     end
     if failure then
       size = size + 1
-      if failure == STALE then
-        reply[size] = STALE
+      if failure == Answer.Stale then
+        reply[size] = Answer.Stale
       elseif type(failure) == 'table' and failure.err then
         reply[size] = failure.err
       else

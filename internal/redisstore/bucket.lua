@@ -17,7 +17,6 @@ local function units(check, ms, rest)
 end
 
 local function load(check, k)
-  local REFUND = 6 -- as in store.Action
   local value, ttl = read(k)
   local at = now
   if miniredis and ttl > 0 then
@@ -26,7 +25,7 @@ local function load(check, k)
   end
   check.at = at
   if value then
-    local newRate = check.action ~= REFUND and check.extra -- a refund leaves the rate as it is
+    local newRate = check.action ~= Action.Refund and check.extra -- a refund leaves the rate as it is
     local ms, rest, mark, ends, behind, rate = readDebt(value, at, newRate)
     if not ms then
       broken()
@@ -101,4 +100,4 @@ local function remove(check, receipt)
   end
 end
 
-return {load = load, timeUntil = timeUntil, add = add, remove = remove, cells = 3}
+return {load = load, timeUntil = timeUntil, add = add, remove = remove, cells = Cells.Bucket}

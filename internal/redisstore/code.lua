@@ -8,10 +8,6 @@
 -- Reads: KEYS, afterChecks, broken, call, count, decode, input, miniredis, now, pay, put, read, test, timeOf.
 -- Writes: withCode, and the entries of written.
 
-local ISSUE, VERIFY, PEEK_CODE = 4, 5, 7 -- as in store.Op
-local ON_ADMISSION, ON_WRONG_GUESS = 1, 2 -- as in store.Action
-local RIGHT, WRONG, MISSING = 1, 2, 3 -- as in store.Verdict
-
 -- liveCode returns the code at KEYS[k] and its time, if the caller has its secret.
 local function liveCode(k, secrets)
   local value, ttl = read(k)
@@ -63,33 +59,33 @@ function withCode(op, k)
   local key = KEYS[k + count + 1]
   local code, at = liveCode(k + count + 1, given.tags)
   local admitted = test(k)
-  if op == PEEK_CODE then
+  if op == Op.PeekCode then
     return code and code.ends - at, code and code.attempts
   elseif not admitted then
     return
-  elseif op == ISSUE then
+  elseif op == Op.Issue then
     code = issue(key, code, at, given)
-    pay(k, ON_ADMISSION)
+    pay(k, Action.PayOnAdmission)
     return code.secret, code.nonce
   end
 
-  pay(k, ON_ADMISSION)
+  pay(k, Action.PayOnAdmission)
   if not code then
-    return MISSING
+    return Verdict.Missing
   end
   -- Spend the attempt before comparing. A Redis that is out of memory would
   -- refuse to count wrong guesses, and yet confirm a right one.
   spend(key, code, 1)
   if given.tags[code.secret] ~= code.tag then
-    pay(k, ON_WRONG_GUESS)
+    pay(k, Action.PayOnWrongGuess)
     if code.attempts == 0 then
       put(key, false, 0)
     end
-    return WRONG, code.attempts
-  elseif op == VERIFY then
+    return Verdict.Wrong, code.attempts
+  elseif op == Op.Verify then
     put(key, false, 0)
   else
     spend(key, code, -1)
   end
-  return RIGHT
+  return Verdict.Right
 end

@@ -6,8 +6,6 @@
 -- Reads: broken, call, int, miniredis, now, put, read.
 -- Writes: the entries of written.
 
-local MAX_DEBT = 1e12
-
 local function load(check, k)
   if check.closed then
     return 0
@@ -41,8 +39,8 @@ local function add(check)
     return cost
   end
   local amount = cost
-  if used + cost > MAX_DEBT then
-    amount = math.max(MAX_DEBT - used, 0)
+  if used + cost > Max.Amount then
+    amount = math.max(Max.Amount - used, 0)
   end
   used = call('INCRBY', key, int(amount))
   written[key] = used

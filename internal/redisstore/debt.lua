@@ -52,9 +52,8 @@ function readDebt(value, at, newRate)
     elapsed = 0
   end
   if newRate and newRate ~= rate then
-    local MAX_REFILL = 100 * 365 * 86400000 -- as in addDebt
     local slower, remainder = muldiv(ms, rate, rest, newRate)
-    ms = math.min(slower, MAX_REFILL + elapsed)
+    ms = math.min(slower, Max.Refill + elapsed)
     rest = remainder
     rate = newRate
   end
@@ -68,12 +67,11 @@ end
 -- addDebt adds moreMs and moreRest, which may be negative, to a debt, up to 100
 -- years. It returns the value to store at a time, its TTL, and the new debt.
 function addDebt(ms, rest, moreMs, moreRest, rate, mark, at)
-  local MAX_REFILL = 100 * 365 * 86400000
   local part = rest + moreRest
   rest = part % rate
   ms = ms + moreMs + (part - rest) / rate
-  if ms >= MAX_REFILL then
-    ms = MAX_REFILL
+  if ms >= Max.Refill then
+    ms = Max.Refill
     rest = 0
   end
   local ttl = rest > 0 and ms + 1 or ms

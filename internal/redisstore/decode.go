@@ -18,7 +18,7 @@ const (
 
 var errMalformed = errors.New("the script's reply is malformed")
 
-// receiptCells is the `cells` of each algorithm's Lua file.
+// receiptCells is the `cells` of each algorithm, which job.lua describes.
 var receiptCells = [...]int{store.Sliding: 1, store.Bucket: 3, store.Slots: 1, store.Backoff: 2}
 
 // reportWidth returns the number of cells in a job's report, without any waits.

@@ -158,6 +158,9 @@ func (in input) setLength(start int) input {
 	return in
 }
 
+// headerSize is the bytes that addRun writes before the checks.
+const headerSize = 7 * 8
+
 // addRun adds jobs for which sameRun holds.
 func (in input) addRun(run []job) input {
 	j := run[0]
@@ -194,6 +197,9 @@ func (in input) addUpdates(run []job) input {
 	return in
 }
 
+// recordSize is the bytes that addRecord writes.
+const recordSize = 11 * 8
+
 func (in input) addRecord(j job, c *store.Check, now int64) input {
 	in = in.add(c.Cost, int64(c.Action))
 	r := c.Receipt
@@ -213,7 +219,7 @@ func (in input) addChecks(j job) input {
 
 // addCheck adds what prepare reads in job.lua, and then the check's waits, or how early it admits.
 func (in input) addCheck(j job, c *store.Check) input {
-	var extra, flags int64
+	var extra int64
 	switch c.Kind {
 	case store.Between:
 		extra = c.Start + c.Span
@@ -222,12 +228,7 @@ func (in input) addCheck(j job, c *store.Check) input {
 	case store.Backoff:
 		extra = int64(c.Waits.Len())
 	}
-	for bit, set := range [...]bool{c.Shadow, c.SharesKey, j.declaresTombstone(c), j.Forecast} {
-		if set {
-			flags |= 1 << bit
-		}
-	}
-	in = in.add(c.N, c.Cost, c.Span, extra, int64(c.Kind), int64(c.Action), flags, 0)
+	in = in.add(c.N, c.Cost, c.Span, extra, int64(c.Kind), int64(c.Action), j.flagsOf(c), 0)
 	start := len(in)
 	for i := range c.Waits.Len() {
 		in = in.add(c.Waits.At(i))
@@ -236,4 +237,28 @@ func (in input) addCheck(j job, c *store.Check) input {
 		in = in.add(int64(c.Early))
 	}
 	return in.setLength(start)
+}
+
+// A check's flags are a sum of these.
+const (
+	flagShadow = 1 << iota
+	flagSharesKey
+	flagHasTombstone
+	flagForecast
+)
+
+func (j job) flagsOf(c *store.Check) (flags int64) {
+	if c.Shadow {
+		flags |= flagShadow
+	}
+	if c.SharesKey {
+		flags |= flagSharesKey
+	}
+	if j.declaresTombstone(c) {
+		flags |= flagHasTombstone
+	}
+	if j.Forecast {
+		flags |= flagForecast
+	}
+	return flags
 }

@@ -32,14 +32,13 @@ local timeOf = miniredis and function(ends, ttl)
 end
 
 local function newAlgorithm(kind)
-  local SLIDING, BUCKET, SLOTS, BACKOFF = 5, 6, 7, 8 -- as in store.Kind
-  if kind == BUCKET then
+  if kind == Kind.Bucket then
     include 'bucket'
-  elseif kind == SLIDING then
+  elseif kind == Kind.Sliding then
     include 'sliding'
-  elseif kind == SLOTS then
+  elseif kind == Kind.Slots then
     include 'slots'
-  elseif kind == BACKOFF then
+  elseif kind == Kind.Backoff then
     include 'backoff'
   else
     include 'counter'
@@ -57,8 +56,6 @@ local afterChecks -- where its code or its records begin in the input
 
 -- prepare reads the checks of a run.
 local function prepare(first, total)
-  local SHADOW, SHARES_KEY, HAS_TOMBSTONE, FORECAST = 1, 2, 4, 8
-  local BETWEEN, BUCKET = 3, 6 -- as in store.Kind
   prepared = first
   count = total
   sharing = false
@@ -77,15 +74,15 @@ local function prepare(first, total)
     check.cost, check.action = cost, action
     check.extra = extra
     check.more = more -- where its waits begin in the input
-    check.early = length > 0 and kind == BUCKET and decode('<d', input, more) or 0 -- the longest wait with which it admits
-    check.shadow = flags % (2 * SHADOW) >= SHADOW
-    check.sharesKey = flags % (2 * SHARES_KEY) >= SHARES_KEY
-    check.hasTombstone = flags % (2 * HAS_TOMBSTONE) >= HAS_TOMBSTONE
+    check.early = length > 0 and kind == Kind.Bucket and decode('<d', input, more) or 0 -- the longest wait with which it admits
+    check.shadow = flags % (2 * Flag.Shadow) >= Flag.Shadow
+    check.sharesKey = flags % (2 * Flag.SharesKey) >= Flag.SharesKey
+    check.hasTombstone = flags % (2 * Flag.HasTombstone) >= Flag.HasTombstone
 
     -- A check with a forced wait refuses whatever its key holds. A Between is
     -- closed outside its span, whose end is `extra`.
-    local notBegun = kind == BETWEEN and now < extra - span
-    local over = kind == BETWEEN and now >= extra
+    local notBegun = kind == Kind.Between and now < extra - span
+    local over = kind == Kind.Between and now >= extra
     check.closed = notBegun or over
     if notBegun then
       check.forcedWait = extra - span - now
@@ -95,7 +92,7 @@ local function prepare(first, total)
       check.forcedWait = false
     end
     sharing = sharing or check.sharesKey
-    forecast = flags >= FORECAST
+    forecast = flags >= Flag.Forecast
     first = more + length
   end
   afterChecks = first
@@ -149,14 +146,13 @@ end
 local update, withCode
 
 -- report adds the state of the checks to the reply after cell `at`, and returns the
--- last cell. If any check has a wait, it begins with WAITS and the wait of each. Then
+-- last cell. If any check has a wait, it begins with Answer.Waits and the wait of each. Then
 -- each check has the units in use, the time until it has more room, with a forecast
 -- the time until its cost fits again, and the cells of its receipt.
 local function report(at)
-  local WAITS = -2
   local reply = reply
   if waits then
-    reply[at + 1] = WAITS
+    reply[at + 1] = Answer.Waits
     for i = 1, count do
       reply[at + 1 + i] = list[i].wait
     end
@@ -191,13 +187,10 @@ end
 -- keys follow KEYS[k]. It adds the job's report to the reply after cell `at`, and
 -- returns the last cell. A code adds two values to it. update.lua has its own report.
 function runJob(op, width, first, k, at)
-  local ALLOW, PEEK, UPDATE = 1, 2, 3 -- as in store.Op; the others have a code
-  local SHORT_WINDOWS, SHORT_BUCKET = -1, -2 -- as in batch.lua
-  local ON_ADMISSION = 1 -- as in store.Action
-  if op == SHORT_WINDOWS or op == SHORT_BUCKET then -- the short path has left this job
-    op = ALLOW
+  if op == Op.ShortWindows or op == Op.ShortBucket then -- the short path has left this job
+    op = Op.Allow
   end
-  if op == UPDATE then
+  if op == Op.Update then
     if not update then
       include 'update'
     end
@@ -205,16 +198,16 @@ function runJob(op, width, first, k, at)
     return at + 1
   end
   if first ~= prepared then
-    local hasCode = op ~= ALLOW and op ~= PEEK
+    local hasCode = op ~= Op.Allow and op ~= Op.Peek
     prepare(first, hasCode and width - 1 or width)
   end
 
-  if op == ALLOW then
+  if op == Op.Allow then
     if test(k) then
-      pay(k, ON_ADMISSION)
+      pay(k, Action.PayOnAdmission)
     end
     return report(at)
-  elseif op == PEEK then
+  elseif op == Op.Peek then
     test(k)
     return report(at)
   end

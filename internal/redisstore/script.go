@@ -12,7 +12,7 @@ import (
 var files embed.FS
 
 var (
-	source = assemble("batch")
+	source = withConstants(assemble("batch"))
 	hash   = fmt.Sprintf("%x", sha1.Sum([]byte(source)))
 )
 

@@ -6,7 +6,6 @@
 
 local min = math.min
 
-local MAX_UNITS = 10000
 local LONG_LOG = 200 -- LREM reads so many units in the time of about one more command
 local PUSH_SIZE = 1000 -- well within what unpack can do
 
@@ -60,7 +59,7 @@ end
 
 local function add(check)
   local key = check.key
-  local cost = min(check.cost, MAX_UNITS)
+  local cost = min(check.cost, Max.Logged)
   local units = {int(check.mark)}
   for i = 2, min(cost, PUSH_SIZE) do
     units[i] = units[1]
@@ -70,7 +69,7 @@ local function add(check)
   end
   expire(key, check.mark + check.span - check.at, check.ttl)
 
-  local used = min(check.used + cost, MAX_UNITS)
+  local used = min(check.used + cost, Max.Logged)
   if used < check.length + cost then
     call('LTRIM', key, int(-used), '-1')
   end
@@ -96,4 +95,4 @@ local function remove(check, receipt)
   end
 end
 
-return {load = load, timeUntil = timeUntil, add = add, remove = remove, cells = 1}
+return {load = load, timeUntil = timeUntil, add = add, remove = remove, cells = Cells.Sliding}

@@ -14,10 +14,6 @@
 -- miniredis, prepare, put.
 -- Writes: update, and the entries of written.
 
-local CHARGE, RESET, EXTEND, REFUND, RENEW = 3, 4, 5, 6, 7 -- as in store.Action
-local HALF_APPLIED = '1' -- as in markers.go
-local RECORD_SIZE = 88
-
 local resetWithTombstone, wasResetSince
 include 'tombstone'
 
@@ -46,9 +42,9 @@ local function loadAll(k, record)
     local check = list[i]
     local r = check.receipt
     check.cost, check.action, r.units, r.used, r.at, r.mark, r.detail, r.age, check.order = decode('<dddddddd', input, record)
-    record = record + RECORD_SIZE
+    record = record + Size.Record
     check.key = KEYS[k + i]
-    if check.action ~= RESET then -- a reset also clears a broken key
+    if check.action ~= Action.Reset then -- a reset also clears a broken key
       check.used = check.algorithm.load(check, k + i)
     end
   end
@@ -57,19 +53,19 @@ end
 -- apply carries out the check's action. If it declares a tombstone, that is KEYS[k].
 local function apply(check, k)
   local action = check.action
-  if action == REFUND then
+  if action == Action.Refund then
     if not (check.hasTombstone and wasResetSince(check, k)) then
       check.algorithm.remove(check, check.receipt)
     end
-  elseif action == CHARGE and not check.closed then
+  elseif action == Action.Charge and not check.closed then
     check.algorithm.add(check)
-  elseif action == RESET and check.hasTombstone then
+  elseif action == Action.Reset and check.hasTombstone then
     resetWithTombstone(check, k)
-  elseif action == RESET then
+  elseif action == Action.Reset then
     put(check.key, false, 0)
-  elseif action == EXTEND and (check.used == 0 or check.ttl < check.span) then
+  elseif action == Action.Extend and (check.used == 0 or check.ttl < check.span) then
     put(check.key, '1', check.span)
-  elseif action == RENEW then
+  elseif action == Action.Renew then
     check.mark = check.receipt.mark
     check.algorithm.add(check)
   end
@@ -95,7 +91,7 @@ function update(first, k)
     prepareRun(first)
   end
   local record = nextRecord
-  nextRecord = record + count * RECORD_SIZE
+  nextRecord = record + count * Size.Record
   if not markerTTL then
     loadAll(k, record)
     applyAll(k + count)
@@ -110,7 +106,7 @@ function update(first, k)
   call('SET', KEYS[marker], markerText, 'PX', markerTTL)
   local ok, failure = pcall(applyAll, marker)
   if not ok then
-    call('SET', KEYS[marker], HALF_APPLIED, 'KEEPTTL')
+    call('SET', KEYS[marker], int(Marker.HalfApplied), 'KEEPTTL')
     error(failure, 0)
   end
   return markerValue

@@ -21,7 +21,7 @@ type Store interface {
 	Sharded() bool
 }
 
-// An Op is what a transaction does. The values are those of decide.lua.
+// An Op is what a transaction does.
 type Op uint8
 
 const (
@@ -44,7 +44,7 @@ const (
 // Peeks reports whether the operation writes nothing.
 func (op Op) Peeks() bool { return op == Peek || op == PeekCode }
 
-// An Action says how a check changes its counter. The Lua files repeat the values.
+// An Action says how a check changes its counter.
 type Action uint8
 
 // A decision uses the first three actions, and an Update the others.
@@ -291,7 +291,7 @@ type CodeState struct {
 	TTL           int64   // from PeekCode
 }
 
-// A Verdict is what became of a guess. The values are those of code.lua.
+// A Verdict is what became of a guess.
 type Verdict int64
 
 // The verdicts.
