@@ -6,6 +6,8 @@
 // shared with other processes, and everything is forgotten when this one ends.
 package memory
 
+// The tests of this package are in internal/apitest (memory_test.go) and internal/storetest.
+
 import (
 	"context"
 	"errors"

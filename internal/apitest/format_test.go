@@ -90,7 +90,7 @@ func TestFormat1CodesAreRead(t *testing.T) {
 	})
 }
 
-func TestFormat1NewRulesAreRead(t *testing.T) {
+func TestFormat1SlotsBackoffsAndBlocksAreRead(t *testing.T) {
 	onBoth(t, noon, func(t *testing.T, s store) {
 		record{"rl:{api:alice}:block", 7 * second, "1", nil}.load(t, s.Pool())
 		// Two steps were taken, and the wait ends in 20 seconds.
@@ -112,7 +112,7 @@ func TestFormat1NewRulesAreRead(t *testing.T) {
 	})
 }
 
-func TestFormat1NewRulesAreWritten(t *testing.T) {
+func TestFormat1SlotsBackoffsAndBlocksAreWritten(t *testing.T) {
 	onBoth(t, noon, func(t *testing.T, s store) {
 		const tag = "rl:{sms:pNJZfmDfkzTOC2UZnQ_3-reJ}:"
 		l := build(t, s.Pool(), "sms", Policy{

@@ -181,7 +181,7 @@ func TestSlotsUnderTheFirstReleasesACLChargeNothing(t *testing.T) {
 	assert.Empty(t, keys(t, server.Pool()))
 }
 
-func TestTheNewRulesChangeNothingWhenRedisIsOutOfMemory(t *testing.T) {
+func TestSlotsAndBackoffsChangeNothingWhenRedisIsOutOfMemory(t *testing.T) {
 	server := redistest.Start(t)
 	s := server.Freeze(noon)
 	for i, limit := range []Limit{Concurrent(5, minute), Backoff(minute, 0)} {
@@ -198,7 +198,7 @@ func TestTheNewRulesChangeNothingWhenRedisIsOutOfMemory(t *testing.T) {
 	}
 }
 
-func TestABrokenKeyOfANewRuleIsAnErrorUntilReset(t *testing.T) {
+func TestABrokenKeyOfASlotBackoffOrBlockIsAnErrorUntilReset(t *testing.T) {
 	onBoth(t, noon, func(t *testing.T, s store) {
 		for suffix, limit := range map[string]Limit{"slots": Concurrent(5, hour), "backoff3600000": Backoff(hour, 0), "block": Blocklist()} {
 			l, key := build(t, s.Pool(), "test", Policy{Window(5, hour), limit}, WithFailOpen()), "rl:{test:alice}:"+suffix

@@ -116,7 +116,7 @@ func TestRetryAfterStaysTrueWhenTheClockStepsBack(t *testing.T) {
 	})
 }
 
-func TestTheObserverHearsOfTheNewCalls(t *testing.T) {
+func TestTheObserverHearsOfBlocksPeeksWaitsAndSettlements(t *testing.T) {
 	var heard []string
 	observe := WithObserver(func(_ context.Context, e Event) {
 		heard = append(heard, fmt.Sprint(e.Limiter, " ", e.Op, " ", e.Subject, " ", e.Err != nil))

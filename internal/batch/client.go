@@ -94,23 +94,28 @@ var (
 type Client[J any] struct {
 	driver       driver.Driver
 	script       *Script[J]
-	source, hash any         // the script's, converted once
-	sharded      atomic.Bool // the driver or a cross-slot error has said so
-	proxy        atomic.Bool // the driver or the question has said so
-	migrates     atomic.Bool // a TRYAGAIN has shown that the shards are a Cluster's
-	only         *node[J]    // with no router
-	nodes        sync.Map    // name to *node[J], with a router
+	source, hash any // the script's, converted once
+	shards       shardFacts
+	only         *node[J] // with no router
+	nodes        sync.Map // name to *node[J], with a router
 
 	// The runtime refers to a sync.Pool for a while. As pointers, these do not
 	// keep the client alive.
 	spareCalls, spareWorkers *sync.Pool
 }
 
+// shardFacts is what the driver and the server's replies have told a client about shards.
+type shardFacts struct {
+	oneTagOnly atomic.Bool // a script's keys must have one hash tag: the driver or a cross-slot error has said so
+	proxy      atomic.Bool // there is a sharding proxy: the driver or the question has said so
+	migrates   atomic.Bool // the shards are a Cluster's: a TRYAGAIN has shown that
+}
+
 // New returns a client. It does no I/O.
 func New[J any](d driver.Driver, s *Script[J]) *Client[J] {
 	c := &Client[J]{driver: d, script: s, source: s.Source, hash: s.Hash, spareCalls: new(sync.Pool), spareWorkers: new(sync.Pool)}
-	c.sharded.Store(d.Sharded)
-	c.proxy.Store(d.Proxy)
+	c.shards.oneTagOnly.Store(d.Sharded)
+	c.shards.proxy.Store(d.Proxy)
 	if d.Router == nil {
 		c.only = newNode(c, "")
 	}
@@ -118,7 +123,7 @@ func New[J any](d driver.Driver, s *Script[J]) *Client[J] {
 }
 
 // Sharded reports whether the keys of a job must share one hash tag.
-func (c *Client[J]) Sharded() bool { return c.sharded.Load() || c.BehindProxy() }
+func (c *Client[J]) Sharded() bool { return c.shards.oneTagOnly.Load() || c.BehindProxy() }
 
 const (
 	// resendPause spaces out resends to a server that needs a moment.
@@ -200,7 +205,7 @@ func (c *Client[J]) reroute(n *node[J], r *route, res *result) error {
 		}
 		r.alone = true
 	case driver.CrossSlot:
-		c.sharded.Store(true)
+		c.shards.oneTagOnly.Store(true)
 		return fmt.Errorf("%w: %w", ErrCrossSlot, res.Err)
 	case driver.Redirected:
 		if c.driver.Router == nil {
@@ -210,7 +215,7 @@ func (c *Client[J]) reroute(n *node[J], r *route, res *result) error {
 		errors.As(res.Err, &reply)
 		r.node, r.asking = c.driver.Router.Redirect(r.node, reply)
 	case driver.Migrating: // the keys of another job may be the ones that have moved
-		c.migrates.Store(true)
+		c.shards.migrates.Store(true)
 		r.metMigration = true
 		r.asking = false
 		r.alone = true

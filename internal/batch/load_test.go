@@ -244,7 +244,7 @@ func TestWhenShardedAnUpdateSharesNoScriptCall(t *testing.T) {
 		calls := []Call[*job]{{}, {Update: true}, {}, {Update: true}}
 		f.together(calls...)
 		assert.Equal(t, [][]int{{4}}, f.batches())
-		f.sharded.Store(true)
+		f.shards.oneTagOnly.Store(true)
 		f.together(calls...)
 		assert.Equal(t, [][]int{{1, 1, 2}}, f.batches())
 	})

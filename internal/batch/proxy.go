@@ -16,11 +16,11 @@ import (
 var NoSuchScript = strings.Repeat("0", 40)
 
 // BehindProxy reports whether the pool is said or found to lead to a sharding proxy.
-func (c *Client[J]) BehindProxy() bool { return c.proxy.Load() }
+func (c *Client[J]) BehindProxy() bool { return c.shards.proxy.Load() }
 
 // encoder returns the function that makes the arguments of a script call.
 func (c *Client[J]) encoder() func(args []any, jobs []J) []any {
-	if c.BehindProxy() && !c.migrates.Load() {
+	if c.BehindProxy() && !c.shards.migrates.Load() {
 		return c.script.EncodeForProxy
 	}
 	return c.script.Encode
@@ -56,10 +56,7 @@ func (n *node[J]) deadlineOfQueue() time.Time {
 	last := time.Now()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.queues.removeIf(func(p *pending[J]) bool { // it only visits them
-		last = later(last, p.Deadline)
-		return false
-	})
+	n.queues.each(func(p *pending[J]) { last = later(last, p.Deadline) })
 	return last.Add(readGrace + n.watch.slack())
 }
 
@@ -83,7 +80,7 @@ func (n *node[J]) noteAnswerToQuestion(event func(now time.Time)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	event(now)
-	n.client.proxy.Store(n.detector.Proxy())
+	n.client.shards.proxy.Store(n.detector.Proxy())
 	n.breaker.Heard(now)
 }
 

@@ -38,6 +38,11 @@ func (qs *queues[J]) backlog() bool {
 	return qs.len() > 1 && qs.updates.weight+qs.decisions.weight > batchWeight
 }
 
+func (qs *queues[J]) each(visit func(*pending[J])) {
+	qs.updates.each(visit)
+	qs.decisions.each(visit)
+}
+
 func (qs *queues[J]) removeIf(remove func(*pending[J]) bool) {
 	qs.updates.removeIf(remove)
 	qs.decisions.removeIf(remove)
@@ -128,6 +133,17 @@ func (q *queue[J]) spend(p *pending[J]) {
 		o.credit -= p.Weight
 		waitingSubjects := max(len(o.lastRank), 1)
 		o.round += rounds(p.Weight) / float64(waitingSubjects)
+	}
+}
+
+func (q *queue[J]) each(visit func(*pending[J])) {
+	for p := q.recent.first; p != nil; p = p.next {
+		visit(p)
+	}
+	for _, o := range q.turns {
+		for _, r := range o.calls {
+			visit(r.call)
+		}
 	}
 }
 

@@ -1,5 +1,7 @@
 // Package bounds has the stated limits on input, and checks them. They keep every
 // sum in Lua below 2^53, and the work of one decision small.
+//
+// Its tests are in internal/apitest (input_test.go).
 package bounds
 
 import (

@@ -3,6 +3,8 @@
 // Local midnight may come twice or never, so time.Date cannot find it. This
 // package works on what a wall clock reads, and steps through the zone's changes
 // of offset.
+//
+// Its tests are in the root's daily_test.go.
 package calendar
 
 import "time"

@@ -20,8 +20,8 @@ type delivery struct {
 	era     era
 	whole   part
 
-	// newer are requests of limiters that were made again, whose cached refusals are dropped too.
-	newer []Request
+	// remade has the requests of limiters that were made again after the decision. Their cached refusals are dropped too.
+	remade []Request
 	// onLoss, if set, hears that the pool has given the update up, when no caller can be told.
 	onLoss   LossFunc
 	lossTold sync.Once

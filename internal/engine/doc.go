@@ -18,4 +18,14 @@
 //
 // Both paths ask the rules and reach the store through a transaction
 // (transaction.go). In an outage, both use a limiter's share (share.go).
+//
+// A transaction passes through these stores, which a pool's limiters share (backend.go):
+//
+//	engine -> prefetch -> redisstore -> batch -> driver -> Redis
+//	                   -> memstore, for a memory pool
+//	       -> fallbackStore (a memstore), for a share
+//
+// Usage and the refund of an allotment skip prefetch.
+//
+// Its tests go through the public API, and are in internal/apitest and internal/storetest.
 package engine

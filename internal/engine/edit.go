@@ -13,12 +13,17 @@ func Charge(ctx context.Context, r Request) error {
 	if r.Cost == 0 {
 		return nil
 	}
-	return restrict(ctx, r, charge)
+	ctx = context.WithoutCancel(ctx)
+	changes := editOf(r, charge)
+	if err := checkLogsOfUpdate(ctx, changes); err != nil {
+		return err
+	}
+	return restrict(ctx, changes)
 }
 
 // Block refuses the request's subject for at least a span, in milliseconds.
 func Block(ctx context.Context, r Request, span int64) error {
-	return restrict(ctx, r, blockFor(span))
+	return restrict(context.WithoutCancel(ctx), editOf(r, blockFor(span)))
 }
 
 // Reset deletes the request's counters.
@@ -30,15 +35,14 @@ func ResetAll(ctx context.Context, requests []Request) error { return deleteKeys
 // Unblock deletes the block of the request's subject.
 func Unblock(ctx context.Context, r Request) error { return deleteKeys(ctx, []Request{r}, unblock) }
 
-// restrict makes an edit that takes room away. It follows work that is done, so it
-// runs even if ctx has ended. The share gets it only in an outage.
-func restrict(ctx context.Context, r Request, e limitsEdit) error {
-	ctx = context.WithoutCancel(ctx)
-	within := r.Limiter.newTimeout()
-	changes := []*change{{Request: r, edit: e.onCurrentLimits}}
-	if err := checkLogsOfUpdate(ctx, changes); err != nil {
-		return err
-	}
+func editOf(r Request, e limitsEdit) []*change {
+	return []*change{{Request: r, edit: e.onCurrentLimits}}
+}
+
+// restrict sends one request's edit that takes room away. That follows work that is done, so give
+// it a context that never ends. The share gets the edit only in an outage.
+func restrict(ctx context.Context, changes []*change) error {
+	within := changes[0].Limiter.newTimeout()
 	err := sendAndForgetRefusals(ctx, &within, changes)
 	if isOutage(err) {
 		_ = sendAndForgetRefusals(ctx, &within, editsOnShares(changes)) // the caller gets the outage either way

@@ -150,7 +150,7 @@ func (p *part) attempt(ctx context.Context, within *timeout, set *changeSet) {
 		p.clock = Clock{now: set.clock.now}
 	}
 	forgetRefusals(p.changes)
-	forgetRefusalsOf(p.delivery.newer)
+	forgetRefusalsOf(p.delivery.remade)
 	switch {
 	case p.err == nil:
 		p.end(nil)

@@ -45,21 +45,25 @@ func (w *unfinishedWork) done(e era) {
 	}
 }
 
-// start runs f on a goroutine of its own, as unfinished work.
-func (w *unfinishedWork) start(f func()) {
+// begin counts some work of the current era as unfinished, until done is called.
+func (w *unfinishedWork) begin() (done func()) {
 	e := w.now()
 	w.add(e)
+	return func() { w.done(e) }
+}
+
+// start runs f on a goroutine of its own, as unfinished work.
+func (w *unfinishedWork) start(f func()) {
+	done := w.begin()
 	go func() {
-		defer w.done(e)
+		defer done()
 		f()
 	}()
 }
 
 // startUntil is start for work that may hang. It counts as unfinished only until due.
 func (w *unfinishedWork) startUntil(due time.Time, f func()) {
-	e := w.now()
-	w.add(e)
-	done := sync.OnceFunc(func() { w.done(e) })
+	done := sync.OnceFunc(w.begin())
 	timer := time.AfterFunc(time.Until(due), done)
 	go func() {
 		defer done()

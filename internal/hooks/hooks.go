@@ -1,6 +1,8 @@
 // Package hooks lets this module's other packages use what the root package
 // does not export. The root sets each variable. They take and return any, because
 // this package cannot import the root.
+//
+// It is tested through its users, httplimit and doctor.
 package hooks
 
 import (

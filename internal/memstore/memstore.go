@@ -1,5 +1,7 @@
 // Package memstore is the store in plain memory. It gives the results that
 // redisstore gives: each algorithm's file mirrors the Lua file of the same name.
+//
+// Its tests are in internal/storetest, the suite of every store, and in internal/apitest.
 package memstore
 
 import (

@@ -8,6 +8,8 @@
 // (traffic.go), its allotment (allotment.go), and any refunds on their way (refund.go).
 //
 // All times are by this host's monotonic clock, so its date does not matter.
+//
+// Its tests are in internal/apitest (prefetch*_test.go).
 package prefetch
 
 import (

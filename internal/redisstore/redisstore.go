@@ -1,6 +1,8 @@
 // Package redisstore is the store on Redis. It owns the keys, the Lua that reads
 // and writes them, and that script's arguments and replies. docs/operations.md
 // describes the storage format, which every later release must read.
+//
+// Its tests are in internal/storetest, the suite of every store, and in internal/apitest.
 package redisstore
 
 import (

@@ -1,5 +1,7 @@
 // Package refusals is the refusal cache. It keeps the latest refusal of each
 // subject for up to a second, by this host's clock.
+//
+// Its tests are in internal/apitest (cache_test.go).
 package refusals
 
 import (

@@ -3,6 +3,8 @@
 // and memstore in memory. Package storetest is the suite that both pass.
 //
 // Times are Unix milliseconds by the store's clock, and spans are milliseconds.
+//
+// Its tests are in internal/storetest, the suite of every store, and in internal/apitest.
 package store
 
 import (

@@ -108,7 +108,7 @@ var decisionTests = tests{
 		assert.True(t, asked[1].Equal(Noon))
 	},
 
-	"the new rules report their own figures": func(t *testing.T, s store) {
+	"Concurrent, Backoff and Blocklist report their own figures": func(t *testing.T, s store) {
 		l := Build(t, s.pool, "api", Policy{Concurrent(3, minute), Backoff(hour, 30*second), Blocklist()})
 		slots := Status{Limiter: "api", Rule: "concurrent", Limit: 3, Remaining: 3, Period: minute}
 		backoff := Status{Limiter: "api", Rule: "backoff", Limit: 1, Remaining: 1, Period: hour}

@@ -1,5 +1,7 @@
 // Package storetest is the suite that every store passes. It uses only the
 // public API, so it also tests the pools that lead to a store.
+//
+// internal/apitest (suite_test.go) and goredis run it.
 package storetest
 
 import (
