@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
@@ -16,8 +17,12 @@ import (
 	"github.com/limiter/limiter"
 )
 
+// handshakeTime is how long a new connection may stay silent. A gRPC server begins to drain
+// only when no connection is in its handshake, so this must be well below drainTime.
+const handshakeTime = 3 * time.Second
+
 func (g *gateway) grpcServer() *grpc.Server {
-	server := grpc.NewServer(grpc.UnaryInterceptor(g.limitUnary), grpc.StreamInterceptor(g.limitStream))
+	server := grpc.NewServer(grpc.ConnectionTimeout(handshakeTime), grpc.UnaryInterceptor(g.limitUnary), grpc.StreamInterceptor(g.limitStream))
 	server.RegisterService(&modelService, nil)
 	return server
 }

@@ -141,6 +141,21 @@ func TestOnSIGTERMCallsInProgressEndAndAreSettled(t *testing.T) {
 	assert.Equal(t, 3, tokensCharged(t, g))
 }
 
+func TestASilentConnectionDoesNotHoldUpTheShutdown(t *testing.T) {
+	t.Parallel()
+	c, process := startGateway(t, "", defaultPlans)
+	silent, err := net.Dial("tcp", c.conn.Target())
+	require.NoError(t, err)
+	defer silent.Close()
+	_, err = silent.Read(make([]byte, 1)) // the server's half of the handshake
+	require.NoError(t, err)
+
+	watchdog := time.AfterFunc(drainTime+flushTime, func() { _ = process.Process.Kill() })
+	defer watchdog.Stop()
+	require.NoError(t, process.Process.Signal(syscall.SIGTERM))
+	require.NoError(t, process.Wait())
+}
+
 // A load makes calls from many goroutines. It counts a stream as in progress
 // from its first reply until just before it is ended, which is no longer than
 // the gateway does.

@@ -15,7 +15,9 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 	_ "time/tzdata" // the host may have no zone files
 
@@ -29,11 +31,12 @@ import (
 // A sender delivers a code. It returns errNotSent only if the message certainly was not sent.
 type sender func(ctx context.Context, to, digits string) error
 
-var errNotSent = errors.New("the provider rejected the message")
+var errNotSent = errors.New("the message was not sent")
 
 type service struct {
 	codes                  *limiter.Codes
 	sendsByIP, guessesByIP *limiter.Limiter
+	attempts               *limiter.Limiter // calls of the provider for each number, which no refund gives back
 	deliver                sender
 	clientIP               httplimit.KeyFunc
 }
@@ -44,13 +47,14 @@ func newRouter(pool limiter.Pool, secret []byte, deliver sender, proxies ...neti
 		return nil, err
 	}
 	s := service{deliver: deliver, clientIP: httplimit.ByIP(proxies...)}
-	var errs [3]error
+	var errs [4]error
 	s.codes, errs[0] = limiter.NewCodes(pool, "login", limiter.CodesConfig{
 		Secrets: [][]byte{secret},
 		Sends:   limiter.Policy{limiter.Daily(10, shanghai), limiter.Cooldown(time.Minute)},
 	}, limiter.WithNormalizer(phone.Normalizer("CN", "CN")))
 	s.sendsByIP, errs[1] = limiter.New(pool, "login-sends", limiter.Policy{limiter.Sliding(30, time.Hour)})
 	s.guessesByIP, errs[2] = limiter.New(pool, "login-guesses", limiter.Policy{limiter.Sliding(30, time.Hour)})
+	s.attempts, errs[3] = limiter.New(pool, "sms-attempts", limiter.Policy{limiter.Sliding(20, time.Hour)})
 
 	router := gin.Default()
 	router.POST("/sms/send", s.identify, s.send)
@@ -85,12 +89,19 @@ func (s service) send(c *gin.Context) {
 	defer cancel()
 	code, err := s.codes.Issue(ctx, targetOf(c), s.sendsByIP.For(c.GetString("ip")))
 	if err == nil {
-		err = s.deliver(ctx, code.To, code.Digits())
+		err = s.attempt(ctx, code)
 	}
 	if errors.Is(err, errNotSent) { // after a timeout the message may have gone, so there is no refund
 		err = errors.Join(err, code.Refund(ctx))
 	}
 	answer(c, err)
+}
+
+func (s service) attempt(ctx context.Context, code limiter.Code) error {
+	if res, err := s.attempts.Allow(ctx, code.To); !res.Allowed {
+		return errors.Join(errNotSent, err)
+	}
+	return s.deliver(ctx, code.To, code.Digits())
 }
 
 func (s service) verify(c *gin.Context) {
@@ -139,6 +150,22 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	server := &http.Server{Addr: "127.0.0.1:8080", Handler: router, ReadTimeout: 10 * time.Second}
-	log.Fatal(server.ListenAndServe())
+	serve(&http.Server{Addr: "127.0.0.1:8080", Handler: router, ReadTimeout: 10 * time.Second}, pool)
+}
+
+// serve runs until SIGTERM or Ctrl-C. Then it waits for the requests in progress, and for their refunds.
+func serve(server *http.Server, pool limiter.Pool) {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
+	go func() {
+		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+			log.Fatal(err)
+		}
+	}()
+	<-signals
+	ctx, cancel := context.WithTimeout(context.Background(), 25*time.Second)
+	defer cancel()
+	if err := errors.Join(server.Shutdown(ctx), limiter.Flush(ctx, pool)); err != nil {
+		log.Print(err)
+	}
 }

@@ -55,12 +55,17 @@ func newApp(pool *redis.Pool, cfg config) (_ http.Handler, err error) {
 	}
 
 	mux := http.NewServeMux()
-	mux.Handle("GET /static/", http.FileServerFS(static))
+	mux.Handle("GET /static/page.js", http.FileServerFS(static))
+	mux.Handle("GET /static/style.css", http.FileServerFS(static))
 	mux.Handle("GET /{$}", a.serve(a.home, unavailablePage))
 	mux.Handle("POST /send", a.serve(a.send, numberPage))
 	mux.Handle("POST /verify", a.serve(a.verify, codePage))
 	mux.Handle("POST /back", a.serve(a.back, numberPage))
 	mux.HandleFunc("POST /logout", a.logout)
+	for _, path := range []string{"/send", "/verify", "/back", "/logout"} {
+		mux.HandleFunc(path, onlyForForms)
+	}
+	mux.HandleFunc("/", notFound)
 	return http.NewCrossOriginProtection().Handler(http.MaxBytesHandler(mux, 4096)), nil
 }
 
@@ -112,14 +117,23 @@ func (a *app) serve(handle func(*visit) error, retry string) http.HandlerFunc {
 }
 
 // identify fills in the visit's session.
-func (a *app) identify(v *visit) (err error) {
+func (a *app) identify(v *visit) error {
 	if token := a.sessionCookie.get(v.r); token != "" {
-		v.session, err = a.sessions.load(v.r.Context(), token)
-		return err
+		return a.resume(v, token)
 	}
 	v.session = newSession(rand.Text())
 	a.sessionCookie.set(v.w, v.session.token)
 	return nil
+}
+
+// resume fills in the session of a token that the browser has sent.
+func (a *app) resume(v *visit, token string) (err error) {
+	ctx := context.WithoutCancel(v.r.Context())
+	v.session, err = a.sessions.load(ctx, token)
+	if err != nil || v.session.Pending == nil {
+		return err
+	}
+	return a.completeSignIn(ctx, v)
 }
 
 func (a *app) caller(v *visit, number string) caller {

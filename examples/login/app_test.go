@@ -16,6 +16,8 @@ import (
 const (
 	number, otherNumber = "+8613512345678", "+8613612345678"
 	home, elsewhere     = "192.0.2.1", "198.51.100.1"
+	shown               = "+86 135 1234 5678 (China)" // number, on the code page
+	cannotSend          = "We cannot send a code just now."
 )
 
 func TestASignInOnOneInstanceHoldsOnTheOther(t *testing.T) {
@@ -116,7 +118,7 @@ func TestAnAddressWithNoGuessesLeftIsSentNothing(t *testing.T) {
 	}
 	assert.Contains(t, b.verify(number, s.codes[0]).text(), "Too many tries. Try again in 60 min.")
 	refused := b.send(otherNumber)
-	assert.Contains(t, refused.text(), "Too many tries. Try again in 60 min.")
+	assert.Contains(t, refused.text(), cannotSend+" Try again in 60 min.")
 	assert.Equal(t, "3600", refused.retryAfter)
 	assert.Len(t, s.codes, 1)
 	s.Advance(time.Hour)
@@ -165,7 +167,7 @@ func TestADeadCodeOffersANewOne(t *testing.T) {
 			b.send(number)
 			kill(s, b)
 			for _, page := range []reply{b.get("/"), b.verify(number, s.codes[0])} {
-				assert.Contains(t, page.text(), "8613512345678 is no longer good")
+				assert.Contains(t, page.text(), shown+" is no longer good")
 				assert.Contains(t, page.text(), "Send a new code Use another number")
 				assert.NotContains(t, page.text(), "Enter")
 			}
@@ -200,7 +202,7 @@ func TestEachTabVerifiesItsOwnNumber(t *testing.T) {
 	s := newSite(t)
 	b := s.browser(home)
 	first, second := b.send(number), b.send(otherNumber)
-	assert.Contains(t, b.get(first.url).text(), "8613512345678", "after a reload")
+	assert.Contains(t, b.get(first.url).text(), shown, "after a reload")
 	assert.NotContains(t, first.url, "135")
 	assert.Contains(t, b.verify(number, s.codes[0]).text(), "signed in as "+number)
 	assert.Contains(t, b.get(first.url).text(), "signed in as")
@@ -300,21 +302,21 @@ func TestBrowsersWithTokensHaveALimitForEachAddressToo(t *testing.T) {
 	assert.Len(t, s.codes, 10)
 }
 
-func TestAFirstTryThatIsRefusedIsOnlyToldToWait(t *testing.T) {
+func TestEveryLimitRefusesAFirstTryInTheSameWords(t *testing.T) {
 	s := newSite(t)
 	s.browser(elsewhere).send(number)
 	refused := s.browser(home).send(number)
-	assert.Contains(t, refused.text(), "Mobile number Try again in 60 s.")
+	assert.Contains(t, refused.text(), "Mobile number "+cannotSend+" Try again in 60 s.")
 	assert.Equal(t, "60", refused.retryAfter)
 
 	s.Advance(time.Minute)
 	s.browser(elsewhere).send(number)
-	assert.Contains(t, s.browser(home).send(number).text(), "Mobile number Try again in 59 min.")
+	assert.Contains(t, s.browser(home).send(number).text(), "Mobile number "+cannotSend+" Try again in 59 min.")
 
 	for i := range 8 { // the last meets the cap of its range
 		refused = s.browser(fmt.Sprint("203.0.113.", i)).send(fmt.Sprintf("1371234%04d", i))
 	}
-	assert.Contains(t, refused.text(), "Mobile number Try again in 60 min.")
+	assert.Contains(t, refused.text(), "Mobile number "+cannotSend+" Try again in 60 min.")
 }
 
 func TestARejectedResendIsNeverShownAsSent(t *testing.T) {
@@ -342,16 +344,65 @@ func TestARejectedResendIsNeverShownAsSent(t *testing.T) {
 
 func TestTheFormSaysWhatIsWrongWithANumber(t *testing.T) {
 	b := newSite(t, func(cfg *config) { cfg.countries = []string{"CN", "US", "GB"} }).browser(home)
+	const inChina = "Outside China, begin with + and the country code. This was read as a number in China. "
 	for typed, want := range map[string]string{
 		"+44 7911 123456":         "The number's country, Guernsey, is not accepted.",
 		"+870 773 111 632":        "The number belongs to no country, and is not accepted.",
-		"415 555 2671":            "This was read as a number in China. The number is a landline, not a mobile; for another country, begin with + and the country code.",
-		"135 1234 567":            "This was read as a number in China. The number is too short to be a valid mobile.",
+		"415 555 2671":            inChina + "The number is a landline, not a mobile.",
+		"07400 123456":            inChina + "The number is too short to be a valid mobile.",
+		"135 1234 567":            inChina + "The number is too short to be a valid mobile.",
 		"+86 135 1234 567":        "The number is too short to be a valid mobile.",
 		"call me":                 "The number has letters in it.",
 		strings.Repeat("1", 300):  "The number is too long.",
 		strings.Repeat("1", 5000): "The number is too long.",
 	} {
 		assert.Contains(t, b.send(typed).text(), "Mobile number "+want+" Send code")
+	}
+}
+
+func TestTheCodePageShowsHowTheNumberWasRead(t *testing.T) {
+	b := newSite(t, func(cfg *config) { cfg.countries = []string{"CN", "US"} }).browser(home)
+	assert.Contains(t, b.get("/").text(), "Countries: China, United States. Outside China, begin with +")
+	assert.Contains(t, b.send("1 312 555 0123").text(), "+86 131 2555 0123 (China)")
+	assert.Contains(t, b.send("+1 312 555 0123").text(), "+1 312-555-0123 (United States)")
+}
+
+func TestOnlyAMessageThatTheProviderTookIsShownAsSent(t *testing.T) {
+	s := newSite(t, func(cfg *config) { cfg.reviewer = otherNumber + ",246810,2199-01-01" })
+	b := s.browser(home)
+	for range 2 {
+		assert.NotContains(t, b.send(otherNumber).text(), "sent", "to the reviewer")
+	}
+
+	for _, failure := range []error{errors.New("timed out"), nil, errors.New("timed out")} {
+		s.failure = failure
+		for _, page := range []reply{b.send(number), b.get("/")} {
+			assert.Contains(t, page.text(), "Enter your code")
+			assert.Equal(t, failure == nil, strings.Contains(page.text(), "sent"), page.text())
+		}
+		s.Advance(time.Hour)
+	}
+}
+
+func TestAProviderThatRejectsAllIsCalledTwentyTimesAnHour(t *testing.T) {
+	s := newSite(t)
+	b := s.browser(home)
+	s.failure = errRejected
+	for range 25 {
+		assert.Contains(t, b.send(number).text(), "could not be sent")
+		s.Advance(5 * time.Second)
+	}
+	assert.Len(t, s.codes, 20)
+	s.failure = nil
+	s.Advance(time.Hour)
+	s.signIn(t, b, number)
+}
+
+func TestAnAddressWithNoPageLeadsHome(t *testing.T) {
+	b := newSite(t).browser(home)
+	for path, status := range map[string]int{"/send": 405, "/verify": 405, "/back": 405, "/logout": 405, "/nothing": 404, "/static/": 404, "/static/nothing": 404} {
+		page := b.get(path)
+		assert.Equal(t, status, page.status, path)
+		assert.Contains(t, page.html, `href="/"`, path)
 	}
 }

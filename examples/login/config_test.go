@@ -100,7 +100,7 @@ func TestOneAddressCannotAskForTheReviewersCodeWithoutEnd(t *testing.T) {
 	}
 	before := keys()
 	refused := s.browser(home).send(number)
-	assert.Contains(t, refused.text(), "Too many tries. Try again in 60 min.")
+	assert.Contains(t, refused.text(), cannotSend+" Try again in 60 min.")
 	assert.Equal(t, before, keys())
 	assert.Equal(t, http.StatusOK, s.browser(elsewhere).send(number).status)
 }

@@ -18,6 +18,7 @@ type limits struct {
 	// stranger with no token cannot spend, even from the same IP address.
 	trusted, untrusted sendLimits
 	guessesByIP        *limiter.Limiter // only for browsers with no token
+	attempts           *limiter.Limiter // calls of the provider for each number, which no refund gives back
 
 	reviewer     string           // the number with a fixed code, or empty
 	reviewerByIP *limiter.Limiter // Issue skips the other limits for that number
@@ -48,20 +49,17 @@ type reviewer struct {
 	until          time.Time
 }
 
-// tries names the limits that count the tries of an IP address.
-const tries = "tries"
-
 func newLimits(pool limiter.Pool, secrets secrets, reviewer reviewer) (*limits, error) {
 	hashed := limiter.WithHashedSubjects(secrets.subjects) // Redis holds no number, range or IP address
 	codeOpts := []limiter.Option{hashed}
 	if reviewer.number != "" {
 		codeOpts = append(codeOpts, limiter.WithFixedCodes(map[string]string{reviewer.number: reviewer.digits}, reviewer.until))
 	}
-	hourly := func(n int) limiter.Limit { return limiter.Sliding(n, time.Hour).Named(tries) }
-	daily := func(n int) limiter.Limit { return limiter.Sliding(n, 24*time.Hour).Named(tries) }
+	hourly := func(n int) limiter.Limit { return limiter.Sliding(n, time.Hour) }
+	daily := func(n int) limiter.Limit { return limiter.Sliding(n, 24*time.Hour) }
 
 	l := limits{reviewer: reviewer.number}
-	var errs [7]error
+	var errs [8]error
 	l.codes, errs[0] = limiter.NewCodes(pool, "login", limiter.CodesConfig{
 		Secrets: secrets.codes,
 		TTL:     codeLife,
@@ -75,6 +73,7 @@ func newLimits(pool limiter.Pool, secrets secrets, reviewer reviewer) (*limits, 
 	l.reviewerByIP, errs[4] = limiter.New(pool, "login-reviewer", limiter.Policy{hourly(20), daily(100)}, hashed)
 	l.trusted.caps, errs[5] = newCapSet(pool, "login-trusted", trustedShare, hashed)
 	l.untrusted.caps, errs[6] = newCapSet(pool, "login-untrusted", 1-trustedShare, hashed)
+	l.attempts, errs[7] = limiter.New(pool, "login-attempts", limiter.Policy{hourly(20)}, hashed)
 	return &l, errors.Join(errs[:]...)
 }
 
@@ -149,14 +148,23 @@ func (l *limits) status(ctx context.Context, c caller) (limiter.CodeStatus, erro
 	return status, err
 }
 
-// verify returns a new device token if the code is right.
-func (l *limits) verify(ctx context.Context, c caller, typed string) (deviceToken string, err error) {
+// check returns a new device token if the code is right. The code stays live until useUp.
+func (l *limits) check(ctx context.Context, c caller, typed string) (deviceToken string, err error) {
 	own, err := l.of(ctx, c)
 	if err != nil {
 		return "", err
 	}
-	if err := own.codes.Verify(ctx, c.target, typed, own.guesses...); err != nil {
+	if err := own.codes.Check(ctx, c.target, typed, own.guesses...); err != nil {
 		return "", err
 	}
 	return l.codes.Remember(c.target.To)
+}
+
+// useUp ends a code that check has accepted. It is no error if the code has expired, or was replaced.
+func (l *limits) useUp(ctx context.Context, c caller, typed string) error {
+	err := l.codes.Device(c.deviceToken).Verify(ctx, c.target, typed)
+	if errors.Is(err, limiter.ErrUnavailable) {
+		return err
+	}
+	return nil
 }

@@ -30,9 +30,12 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
+	"github.com/limiter/limiter"
 	"github.com/limiter/limiter/doctor"
 	"github.com/limiter/limiter/embedded"
 )
@@ -51,7 +54,9 @@ func main() {
 	for country := range strings.SplitSeq(*countries, ",") {
 		cfg.countries = append(cfg.countries, strings.ToUpper(strings.TrimSpace(country)))
 	}
-	log.Fatal(run(*addr, cfg))
+	if err := run(*addr, cfg); err != nil {
+		log.Fatal(err)
+	}
 }
 
 func run(addr string, cfg config) (err error) {
@@ -81,9 +86,26 @@ func run(addr string, cfg config) (err error) {
 		slog.Warn("Redis needs attention", "err", err)
 	}
 	slog.Info("the stand-in provider prints each message here, and rejects numbers that end in " + rejectedEnding)
+	ctx, stopSignals := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stopSignals()
 	fmt.Printf("Open http://%s\n", listener.Addr())
 	server := &http.Server{Handler: handler, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second}
-	return server.Serve(listener)
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+		stopSignals() // a second signal ends the process at once
+		return shutDown(server, pool)
+	}
+}
+
+// shutDown waits for the requests in progress, and for their refunds.
+func shutDown(server *http.Server, pool limiter.Pool) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 25*time.Second)
+	defer cancel()
+	return errors.Join(server.Shutdown(ctx), limiter.Flush(ctx, pool))
 }
 
 // readSecrets reads LOGIN_SECRET, and the list in LOGIN_CODE_SECRETS, which may be empty.

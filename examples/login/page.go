@@ -17,7 +17,7 @@ var (
 	//go:embed page.html
 	pageHTML string
 
-	pages = template.Must(template.New("").Parse(pageHTML))
+	pages = template.Must(template.New("").Funcs(template.FuncMap{"countryName": countryName, "readable": readable}).Parse(pageHTML))
 )
 
 // The templates in page.html.
@@ -26,6 +26,7 @@ const (
 	codePage        = "code"
 	signedInPage    = "signed in"
 	unavailablePage = "unavailable"
+	notFoundPage    = "not found"
 )
 
 // A visit is one request. Its exported fields are what the page shows.

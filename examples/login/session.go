@@ -1,22 +1,10 @@
 package main
 
 import (
-	"context"
-	"crypto/aes"
-	"crypto/cipher"
-	"crypto/sha256"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"slices"
-	"time"
-
-	"github.com/gomodule/redigo/redis"
 
 	"github.com/limiter/limiter"
 )
-
-const sessionLife = 12 * time.Hour
 
 // A session is what is known of a browser.
 type session struct {
@@ -32,13 +20,18 @@ type session struct {
 	Sent []sentCode
 	// Latest is the number that a new tab asks the code for.
 	Latest string
+	// Pending is the latest sign-in, until the browser has come back with this session's token.
+	Pending *pendingSignIn
 }
+
+func newSession(token string) session { return session{token: token, ID: token} }
 
 // A sentCode describes the messages to one number.
 type sentCode struct {
 	Phone    string // empty once the code is used
 	Resent   bool   // the latest message was not the first
 	Replaced bool   // an earlier message had another code
+	Accepted bool   // the provider is known to have taken the latest message
 	// Undelivered says that no message has the live code: the provider rejected it.
 	Undelivered bool
 }
@@ -66,6 +59,13 @@ func (s *session) record(code limiter.Code) {
 	}
 }
 
+// accept notes that the provider has taken the latest message to a number.
+func (s *session) accept(number string) {
+	if i := s.find(number); i >= 0 {
+		s.Sent[i].Accepted = true
+	}
+}
+
 // unrecord undoes record, for a message that was rejected. Before it, the session had earlier.
 func (s *session) unrecord(code limiter.Code, earlier sentCode) {
 	i := s.find(code.To)
@@ -74,6 +74,7 @@ func (s *session) unrecord(code limiter.Code, earlier sentCode) {
 		return
 	}
 	s.Sent[i].Resent = false
+	s.Sent[i].Accepted = earlier.Accepted
 	s.Sent[i].Undelivered = earlier.Undelivered || !code.Resent
 }
 
@@ -83,72 +84,4 @@ func (s *session) forget(number string) {
 		s.Sent[i] = sentCode{}
 	}
 	s.Latest = ""
-}
-
-// sessions keeps them in Redis, where every instance finds them. Redis gets only
-// a hash of the token, and a value that is encrypted with the token. So a copy
-// of Redis has no usable cookie and no phone number.
-type sessions struct{ pool *redis.Pool }
-
-func sessionKey(token string) string {
-	return fmt.Sprintf("login:session:%x", sha256.Sum256([]byte("name "+token)))
-}
-
-func sessionCipher(token string) (cipher.AEAD, error) {
-	key := sha256.Sum256([]byte("cipher " + token))
-	block, err := aes.NewCipher(key[:])
-	if err != nil {
-		return nil, err
-	}
-	return cipher.NewGCMWithRandomNonce(block)
-}
-
-func newSession(token string) session { return session{token: token, ID: token} }
-
-// load returns the token's session, or a new one if there is none.
-func (s sessions) load(ctx context.Context, token string) (session, error) {
-	found := newSession(token)
-	sealed, err := redis.Bytes(s.do(ctx, "GET", sessionKey(token)))
-	if errors.Is(err, redis.ErrNil) {
-		return found, nil
-	}
-	if err != nil {
-		return found, err
-	}
-	aead, err := sessionCipher(token)
-	if err != nil {
-		return found, err
-	}
-	plain, err := aead.Open(nil, nil, sealed, nil)
-	if err == nil {
-		err = json.Unmarshal(plain, &found)
-	}
-	return found, err
-}
-
-func (s sessions) save(ctx context.Context, value session) error {
-	plain, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	aead, err := sessionCipher(value.token)
-	if err != nil {
-		return err
-	}
-	_, err = s.do(ctx, "SET", sessionKey(value.token), aead.Seal(nil, nil, plain, nil), "PX", sessionLife.Milliseconds())
-	return err
-}
-
-func (s sessions) end(ctx context.Context, token string) error {
-	_, err := s.do(ctx, "DEL", sessionKey(token))
-	return err
-}
-
-func (s sessions) do(ctx context.Context, command string, args ...any) (any, error) {
-	conn, err := s.pool.GetContext(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	return conn.Do(command, args...)
 }

@@ -163,7 +163,7 @@ func (s *simulation) run(b bot) (botSent, usersRefused float64) {
 					refused[r.user] = true
 				}
 			case r.user < 0:
-				r.deviceToken, err = s.limits.verify(s.t.Context(), r.caller, code.Digits())
+				r.deviceToken, err = s.limits.check(s.t.Context(), r.caller, code.Digits())
 				require.NoError(s.t, err)
 				sent = append(sent, r.caller)
 			}

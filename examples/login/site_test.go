@@ -90,7 +90,8 @@ func (r reply) text() string {
 	return strings.Join(strings.Fields(html.UnescapeString(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(r.html, ""))), " ")
 }
 
-func (b *browser) do(method, path string, form url.Values) reply {
+// exchange makes one request, and keeps the cookies of its answer.
+func (b *browser) exchange(method, path string, form url.Values) *httptest.ResponseRecorder {
 	r, w := httptest.NewRequest(method, path, strings.NewReader(form.Encode())), httptest.NewRecorder()
 	r.RemoteAddr = b.ip + ":50000"
 	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
@@ -104,6 +105,11 @@ func (b *browser) do(method, path string, form url.Values) reply {
 			delete(b.cookies, cookie.Name)
 		}
 	}
+	return w
+}
+
+func (b *browser) do(method, path string, form url.Values) reply {
+	w := b.exchange(method, path, form)
 	if w.Code == http.StatusSeeOther {
 		return b.get(w.Header().Get("Location"))
 	}

@@ -1,5 +1,5 @@
 // Command sms limits text messages by two common policies: 3 a minute, and
-// 10 a day with 1 a minute.
+// 10 a day with 1 a minute. It sends only to mobile numbers in China.
 //
 //	go run ./examples/sms                # a short demonstration
 //	go run ./examples/sms 13512345678    # one attempt for each number
@@ -65,7 +65,8 @@ func run(ctx context.Context, out io.Writer, redisURL string, numbers []string) 
 func send(ctx context.Context, out io.Writer, sms *limiter.Limiter, period string, numbers ...string) error {
 	var unusable []error
 	for i, typed := range numbers {
-		to, err := phone.Normalize(typed, "CN")
+		// The first "CN" reads numbers with no country code. The rest lists the countries to send to.
+		to, err := phone.Normalize(typed, "CN", "CN")
 		if err != nil {
 			unusable = append(unusable, fmt.Errorf("argument %d: %w", i+1, err))
 			continue
@@ -80,7 +81,7 @@ func send(ctx context.Context, out io.Writer, sms *limiter.Limiter, period strin
 			fmt.Fprintf(out, "%s  refused by %s, %d left %s, retry in %v\n", to, res.Rule, left, period, wait)
 			continue
 		}
-		// Call your provider here. If it rejects the message, call res.Refund.
+		// Call your provider here. docs/sms.md shows what to do if it rejects the message.
 		fmt.Fprintf(out, "%s  sent, %d left %s\n", to, left, period)
 	}
 	return errors.Join(unusable...)

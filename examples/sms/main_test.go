@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/limiter/limiter/embedded"
+	"github.com/limiter/limiter/phone"
 )
 
 func TestTheDemonstrationShowsBothPolicies(t *testing.T) {
@@ -31,4 +32,11 @@ func TestRunsShareTheQuotaInRedis(t *testing.T) {
 	assert.ErrorContains(t, err, "argument 1: phone:")
 	assert.Equal(t, "+8613512345678  sent, 9 left today\n"+
 		"+8613512345678  refused by cooldown, 9 left today, retry in 40s\n", out.String())
+}
+
+func TestNothingIsSentToAnotherCountry(t *testing.T) {
+	var out strings.Builder
+	err := run(t.Context(), &out, "", []string{"+252 61 2345678", "+44 7400 123456"})
+	assert.ErrorIs(t, err, phone.ErrCountry)
+	assert.Empty(t, out.String())
 }

@@ -56,7 +56,7 @@ func TestSigningInThroughThePage(t *testing.T) {
 	site := startLogin(t, nil)
 	tab := startBrowser(t)
 	assert.Contains(t, tab.visit("start", chromedp.Navigate(site.url)), "Mobile number")
-	assert.Contains(t, tab.visit("sent", chromedp.SendKeys("#phone", "135 1234 5678"), chromedp.Click("#send")), "+8613512345678")
+	assert.Contains(t, tab.visit("sent", chromedp.SendKeys("#phone", "135 1234 5678"), chromedp.Click("#send")), "+86 135 1234 5678 (China)")
 	const countdown = "document.querySelector('#resend:disabled').textContent"
 	first := tab.eval(countdown)
 	assert.Regexp(t, `Send again in \d+ s`, first)
@@ -87,15 +87,15 @@ func TestRecoveringFromMistakesOnThePage(t *testing.T) {
 
 	// The caret is at the end of the number, so typing corrects it.
 	assert.Contains(t, tab.press("too-short", "135 1234 567"+kb.Enter), "too short")
-	assert.Contains(t, tab.press("mistyped", "9"+kb.Enter), "+8613512345679")
+	assert.Contains(t, tab.press("mistyped", "9"+kb.Enter), "+86 135 1234 5679")
 	site.nextCode()
 	tab.press("back", kb.Tab+kb.Tab+kb.Enter)
-	assert.Contains(t, tab.press("corrected", kb.Backspace+"8"+kb.Enter), "+8613512345678")
+	assert.Contains(t, tab.press("corrected", kb.Backspace+"8"+kb.Enter), "+86 135 1234 5678")
 	site.nextCode()
 
 	// An expired code stays on the page, and Enter asks for a new one.
 	clock.Advance(10 * time.Minute)
-	assert.Contains(t, tab.press("expired", "123456"+kb.Enter), "+8613512345678 is no longer good")
+	assert.Contains(t, tab.press("expired", "123456"+kb.Enter), "+86 135 1234 5678 (China) is no longer good")
 	assert.Contains(t, tab.press("new-code", kb.Enter), "Use the newest message")
 	code := site.nextCode()
 
@@ -136,6 +136,7 @@ func TestThePageExplainsNumbersWaitsAndGoingBack(t *testing.T) {
 	}
 	assert.Contains(t, send(tab, "guernsey", "+44 7911 123456"), "Guernsey")
 	assert.Contains(t, send(tab, "no-country-code", "415 555 2671"), "read as a number in China")
+	assert.Regexp(t, `\nOutside China, begin with \+.* read as a number in China`, send(tab, "british", "07400 123456"))
 	assert.Contains(t, send(tab, "too-long", strings.Repeat("1", 5000)), "too long")
 
 	assert.Contains(t, send(tab, "lasts", "135 1234 5678"), "A code lasts 5 minutes")
@@ -146,7 +147,7 @@ func TestThePageExplainsNumbersWaitsAndGoingBack(t *testing.T) {
 	other := startBrowser(t)
 	other.visit("other-start", chromedp.Navigate(site.from("198.51.100.9", nil)))
 	wait := send(other, "cooldown", "135 1234 5678")
-	assert.Regexp(t, `Try again in \d+ s`, wait)
+	assert.Regexp(t, `cannot send a code just now. Try again in \d+ s`, wait)
 	assert.NotContains(t, wait, "Too many")
 
 	// The code is still good, and Back works from the first form too.
@@ -156,4 +157,60 @@ func TestThePageExplainsNumbersWaitsAndGoingBack(t *testing.T) {
 	send(other, "other-sent", "136 1234 5678")
 	assert.Contains(t, other.goBack("other-back"), "Mobile number")
 	assert.Regexp(t, `136 ?1234 ?5678$`, other.eval("phone.value"))
+}
+
+func TestTappingSignInAgainWhileTheReplyIsSlow(t *testing.T) {
+	site, _, _ := startLoginOnRedis(t)
+	var answered atomic.Bool
+	tab := startBrowser(t)
+	tab.visit("start", chromedp.Navigate(site.from("203.0.113.7", func(res *http.Response) error {
+		if res.Request.URL.Path == "/verify" && !answered.Swap(true) {
+			<-res.Request.Context().Done() // the browser gives it up at the second tap
+		}
+		return nil
+	})))
+	tab.press("sent", "135 1234 5678"+kb.Enter)
+	// The page ignores the taps of the first five seconds.
+	tab.eval("code.value = '" + site.nextCode() + "', setInterval(() => verify.click(), 500)")
+	tab.awaitText("signed in as +8613512345678")
+}
+
+func TestBackAfterSigningInShowsTheSignedInPage(t *testing.T) {
+	site, _, clock := startLoginOnRedis(t)
+	// Without no-store, Chromium restores old pages, as other browsers do even with it.
+	for _, caching := range []string{"no-store", "no-cache"} {
+		clock.Advance(time.Hour)
+		tab := startBrowser(t)
+		tab.visit("start", chromedp.Navigate(site.from("203.0.113.7", func(res *http.Response) error {
+			res.Header.Set("Cache-Control", caching)
+			return nil
+		})))
+		tab.press("mistyped", "135 1234 5679"+kb.Enter)
+		site.nextCode()
+		tab.visit("back", chromedp.Click("#back"))
+		tab.press("sent", kb.Backspace+"8"+kb.Enter)
+		require.Contains(t, tab.press("in", site.nextCode()+kb.Enter), "signed in as")
+
+		for range 4 { // to the code page, the form, the other number's code page, and the first form
+			tab.eval("document.body.innerText = '', setTimeout(() => history.back(), 100)")
+			tab.awaitText("signed in as +8613512345678")
+		}
+	}
+}
+
+func TestAnAddressWithNoPageHasALinkHome(t *testing.T) {
+	site := startLogin(t, nil)
+	tab := startBrowser(t)
+	for _, path := range []string{"/send", "/nothing"} {
+		assert.Contains(t, tab.visit("no-page", chromedp.Navigate(site.url+path)), "There is no page here")
+		assert.Contains(t, tab.visit("home", chromedp.Click("#home")), "Mobile number")
+	}
+}
+
+func TestTheReviewerIsNotToldOfAMessage(t *testing.T) {
+	site := startLogin(t, nil, "-reviewer", "+12015550123,246810,2199-01-01")
+	tab := startBrowser(t)
+	tab.visit("start", chromedp.Navigate(site.url))
+	assert.NotContains(t, tab.press("reviewer", "+1 201 555 0123"+kb.Enter), "sent")
+	assert.Contains(t, tab.press("in", "246810"+kb.Enter), "signed in as +12015550123")
 }

@@ -3,6 +3,8 @@ package browser
 import (
 	"bufio"
 	"fmt"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -51,7 +53,7 @@ func startLoginOnRedis(t *testing.T) (*loginSite, *redistest.Server, *redistest.
 	server := redistest.Start(t)
 	clock := server.Freeze(time.Date(2026, 1, 15, 0, 0, 0, 0, time.UTC))
 	env := []string{"REDIS_URL=" + servePool(t, clock.Pool()), "LOGIN_SECRET=" + strings.Repeat("s", 32) + "\n"}
-	return startLogin(t, env, "-proxy", "127.0.0.0/8", "-countries", "cn, gb"), server, clock
+	return startLogin(t, env, "-proxy", "127.0.0.1/32", "-countries", "cn, gb"), server, clock
 }
 
 // read returns what matches in the next line that the example prints.
@@ -62,21 +64,32 @@ func (s *loginSite) read(pattern string) string {
 
 func (s *loginSite) nextCode() string { return s.read(`\b\d{6}\b`) }
 
-// from returns the URL of a reverse proxy that forwards requests as from ip. It
+// from returns the URL of a TLS proxy that forwards requests as from ip. It
 // passes each response to hook, if that is not nil.
 func (s *loginSite) from(ip string, hook func(*http.Response) error) string {
+	proxy := s.reverseProxy()
+	proxy.ModifyResponse = hook
+	return s.serveTLS(func(w http.ResponseWriter, r *http.Request) {
+		r.RemoteAddr = net.JoinHostPort(ip, "50000")
+		proxy.ServeHTTP(w, r)
+	}).URL
+}
+
+// reverseProxy appends the client's address to X-Forwarded-For, as nginx is usually told to.
+func (s *loginSite) reverseProxy() *httputil.ReverseProxy {
 	target, err := url.Parse(s.url)
 	require.NoError(s.t, err)
-	front := httptest.NewServer(&httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) {
-			r.SetURL(target)
-			r.Out.Host, r.Out.Close = r.In.Host, true
-			r.Out.Header.Set("X-Forwarded-For", ip)
-		},
-		ModifyResponse: hook,
-	})
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.Transport = &http.Transport{DisableKeepAlives: true}
+	return proxy
+}
+
+func (s *loginSite) serveTLS(handler http.HandlerFunc) *httptest.Server {
+	front := httptest.NewUnstartedServer(handler)
+	front.Config.ErrorLog = log.New(io.Discard, "", 0) // a browser drops the connections that it has opened in advance
+	front.StartTLS()
 	s.t.Cleanup(front.Close)
-	return front.URL
+	return front
 }
 
 // servePool returns a Redis URL whose commands go through pool, so that another

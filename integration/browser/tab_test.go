@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -31,7 +32,7 @@ func startBrowser(t *testing.T) browserTab {
 		t.Skip("no chromium on PATH")
 	}
 	require.NoError(t, err)
-	opts := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(binary), chromedp.DisableGPU,
+	opts := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(binary), chromedp.DisableGPU, chromedp.IgnoreCertErrors,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
 	limited, cancel := context.WithTimeout(context.Background(), 5*harness.Patience)
@@ -76,6 +77,15 @@ func (b browserTab) press(name, keys string) string {
 	b.t.Helper()
 	harness.Eventually(b.t, "the page focuses an element", func() bool { return b.eval("document.activeElement.id") != "" })
 	return b.visit(name, chromedp.KeyEvent(keys))
+}
+
+// awaitText waits until the tab shows the text, which may take another page.
+func (b browserTab) awaitText(text string) {
+	b.t.Helper()
+	harness.Eventually(b.t, "the page says "+text, func() bool {
+		shown, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("document.body.innerText"))
+		return err == nil && strings.Contains(shown, text)
+	})
 }
 
 // goBack presses the browser's Back button, and returns the text of the page. That may

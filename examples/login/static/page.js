@@ -4,13 +4,20 @@
 // must return to this step, not to the one that the browser has reached by then.
 history.replaceState(null, '', document.body.dataset.url);
 
+// Back must not show a step from before the sign-in, or the signed-in page after signing out.
+addEventListener('pageshow', (event) => {
+  const showsSignedIn = String(document.getElementById('user') !== null);
+  const fromHistory = event.persisted || performance.getEntriesByType('navigation')[0]?.type === 'back_forward';
+  if (fromHistory && showsSignedIn !== sessionStorage.showedSignedIn) return location.replace('/');
+  sessionStorage.showedSignedIn = showsSignedIn;
+});
+
 // To correct a digit, start from the end of the number.
 const phone = document.getElementById('phone');
 phone?.setSelectionRange(phone.value.length, phone.value.length);
 
-// A second click would spend the code and discard the first click's sign-in, so
-// it is ignored. That ends when the person presses Stop, or after five seconds in
-// a browser that does not report it.
+// A second click would spend another attempt, or be too early for another message,
+// so it is ignored. That ends when the person presses Stop, or after five seconds.
 let ignoreUntil = 0;
 let restoreButton = () => {};
 addEventListener('submit', (event) => {
