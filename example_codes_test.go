@@ -15,25 +15,26 @@ import (
 	"github.com/limiter/limiter/phone"
 )
 
-// randomSecret stands in for your secret store. Every instance needs the same secret.
-func randomSecret() []byte { return []byte(rand.Text() + rand.Text()) }
-
-// "10 a day and 1 a minute" for verification codes.
+// Codes count against the same "10 a day and 1 a minute" as the number's other messages.
 func Example_codes() {
 	ctx, pool, secret := context.Background(), stoppedPool(), randomSecret()
-	shanghai, cookie := must(time.LoadLocation("Asia/Shanghai")), "this browser's cookie"
-	var typed string
+	sms := must(limiter.New(pool, "sms", limiter.Policy{limiter.Daily(10, shanghai), limiter.Cooldown(time.Minute)}))
+	cookie, typed := "this browser's cookie", ""
 	send := func(_, digits string) { typed = digits }
 
 	codes, err := limiter.NewCodes(pool, "login", limiter.CodesConfig{
 		Secrets: [][]byte{secret}, // 32 random bytes or more, the same on every instance
 		Sends:   limiter.Policy{limiter.Daily(10, shanghai), limiter.Cooldown(time.Minute)},
-	}, limiter.WithNormalizer(phone.Normalizer("CN", "CN"))) // all spellings of a number share its quota
+	})
 	if err != nil {
 		panic(err)
 	}
-	target := limiter.Target{To: "135 1234 5678", Purpose: "login", Session: cookie}
-	if code, err := codes.Issue(ctx, target); err == nil { // a refusal is a *limiter.RefusedError
+	number, err := phone.Normalize("136 1234 5678", "CN", "CN") // one spelling, and only in China
+	if err != nil {
+		panic(err)
+	}
+	target := limiter.Target{To: number, Purpose: "login", Session: cookie}
+	if code, err := codes.Issue(ctx, target, sms.For(number)); err == nil { // a refusal is a *limiter.RefusedError
 		send(code.To, code.Digits())
 	}
 	fmt.Println(codes.Verify(ctx, target, typed) == nil) // true only once, for the right digits
@@ -168,12 +169,13 @@ func ExampleCodes_Issue_voice() {
 	server := must(embedded.StartAt(thursday))
 	defer server.Close()
 	codes := must(limiter.NewCodes(server.Pool(), "login", limiter.CodesConfig{Secrets: [][]byte{randomSecret()}}))
+	sms := must(limiter.New(server.Pool(), "sms", limiter.Policy{limiter.Daily(10, shanghai)}))
 	calls := must(limiter.New(server.Pool(), "calls", limiter.Policy{limiter.Sliding(2, 24*time.Hour)}))
 	target := limiter.Target{To: "+8613512345678", Session: "this browser's cookie"}
 
-	bySMS := must(codes.Issue(ctx, target))
+	bySMS := must(codes.Issue(ctx, target, sms.For(target.To)))
 	server.Advance(bySMS.ResendAfter) // no message has come, and the person asks for a call
-	byVoice := must(codes.Issue(ctx, target, calls.For(bySMS.To)))
+	byVoice := must(codes.Issue(ctx, target, sms.For(bySMS.To), calls.For(bySMS.To)))
 	fmt.Println(byVoice.Resent, byVoice.Digits() == bySMS.Digits())
 	// Output: true true
 }

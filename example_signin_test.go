@@ -15,9 +15,6 @@ import (
 	"github.com/limiter/limiter/phone"
 )
 
-// mistyped returns another code of the same length.
-func mistyped(digits string) string { return string(digits[0]^1) + digits[1:] }
-
 // Wrong passwords slow down one account, and use up an IP address's hourly quota.
 func Example_passwordGuessing() {
 	ctx, pool := context.Background(), stoppedPool()
@@ -68,71 +65,84 @@ func Example_passwordGuessing() {
 	// failures today: 5
 }
 
-// A code confirms one payment, of one amount, to one payee.
+// An account is a row of your database.
+type account struct {
+	Number  string
+	Version int
+}
+
+func (a account) target(purpose, session string) limiter.Target {
+	return limiter.Target{To: a.Number, Purpose: fmt.Sprintf("%s v%d", purpose, a.Version), Session: session}
+}
+
+// A code confirms one payment, of one amount, to one payee. A password reset ends it.
 func Example_confirmingAPayment() {
-	ctx, pool, secret := context.Background(), stoppedPool(), randomSecret()
+	ctx := context.Background()
+	sms, inbox := newSMSServiceWithInbox(stoppedPool())
+	user := account{"+8613812345678", 1}
 
-	const number = "+8613512345678" // from the account, so it is normalised already
-	payments := must(limiter.NewCodes(pool, "payment", limiter.CodesConfig{Secrets: [][]byte{secret}}))
-	targetOf := func(id string, cents int64, currency, payee string) limiter.Target {
-		return limiter.Target{To: number, Purpose: "pay", Session: fmt.Sprintf("%q %d %q %q", id, cents, currency, payee)}
+	targetOf := func(id, amount, payee string) limiter.Target {
+		return user.target("pay", fmt.Sprintf("%q %q %q", id, amount, payee))
 	}
+	err := sms.sendCode(ctx, sms.confirm, targetOf("p-17", "EUR 25.00", "Ada"), "To pay EUR 25.00 to Ada, enter ")
 
-	code := must(payments.Issue(ctx, targetOf("p-17", 2500, "EUR", "Ada")))
-	fmt.Println("edited:", payments.Verify(ctx, targetOf("p-17", 990_000, "EUR", "Ada"), code.Digits()))
-	fmt.Println("as it was:", payments.Verify(ctx, targetOf("p-17", 2500, "EUR", "Ada"), code.Digits()))
+	verify := func(amount string) error {
+		return sms.confirm.Verify(ctx, targetOf("p-17", amount, "Ada"), inbox.lastCode())
+	}
+	fmt.Println(err, "edited:", verify("EUR 9900.00"))
+	user.Version++
+	fmt.Println("with a new version:", verify("EUR 25.00"))
+	user.Version--
+	fmt.Println("as it was:", verify("EUR 25.00"))
 	// Output:
-	// edited: limiter: no such code
+	// <nil> edited: limiter: no such code
+	// with a new version: limiter: no such code
 	// as it was: <nil>
 }
 
 // Both numbers get a code, and a typo in one uses up neither.
 func Example_changingANumber() {
 	ctx := context.Background()
-	codes := must(limiter.NewCodes(stoppedPool(), "account", limiter.CodesConfig{Secrets: [][]byte{randomSecret()}}))
-	const oldNumber, newNumber, cookie = "+8613512345678", "+8613612345678", "this browser's cookie"
+	sms, inbox := newSMSServiceWithInbox(stoppedPool())
+	user := account{"+8613912345678", 1}
+	const newNumber, cookie = "+8613912345679", "this browser's cookie"
 
-	session := cookie + " to " + newNumber
-	from := limiter.Target{To: oldNumber, Purpose: "leave number", Session: session}
-	to := limiter.Target{To: newNumber, Purpose: "take number", Session: session}
-
+	targets := func() (from, to limiter.Target) {
+		from = user.target("change number", cookie+" to "+newNumber)
+		to = from
+		to.To = newNumber
+		return from, to
+	}
 	confirm := func(typedOld, typedNew string) error {
-		if err := codes.Check(ctx, from, typedOld); err != nil {
+		from, to := targets()
+		if err := sms.confirm.Check(ctx, from, typedOld); err != nil {
 			return err
 		}
-		if err := codes.Verify(ctx, to, typedNew); err != nil {
+		if err := sms.confirm.Verify(ctx, to, typedNew); err != nil {
 			return err
 		}
-		return codes.Verify(ctx, from, typedOld) // change the number only if this is nil
+		return sms.confirm.Verify(ctx, from, typedOld) // change the number only if this is nil
 	}
 
-	oldDigits, newDigits := must(codes.Issue(ctx, from)).Digits(), must(codes.Issue(ctx, to)).Digits()
+	send := func(target limiter.Target) string {
+		if err := sms.sendCode(ctx, sms.confirm, target, "To change your number, enter "); err != nil {
+			log.Fatal(err)
+		}
+		return inbox.lastCode()
+	}
+	from, to := targets()
+	oldDigits, newDigits := send(from), send(to)
 	fmt.Println(confirm(mistyped(oldDigits), newDigits))
 	fmt.Println(confirm(oldDigits, mistyped(newDigits)))
+	user.Version++
+	fmt.Println(confirm(oldDigits, newDigits))
+	user.Version--
 	fmt.Println(confirm(oldDigits, newDigits))
 	// Output:
 	// limiter: wrong code; attempts left: 4
 	// limiter: wrong code; attempts left: 4
+	// limiter: no such code
 	// <nil>
-}
-
-// A password reset ends the codes of every session.
-func Example_endingAllCodes() {
-	ctx := context.Background()
-	codes := must(limiter.NewCodes(stoppedPool(), "account", limiter.CodesConfig{Secrets: [][]byte{randomSecret()}}))
-	account := struct {
-		Number  string
-		Version int
-	}{"+8613512345678", 1}
-
-	targetOf := func(purpose, cookie string) limiter.Target {
-		return limiter.Target{To: account.Number, Purpose: fmt.Sprintf("%s v%d", purpose, account.Version), Session: cookie}
-	}
-
-	pending := must(codes.Issue(ctx, targetOf("reset", "another browser")))
-	account.Version++ // in your database, with the new password
-	fmt.Println(codes.Verify(ctx, targetOf("reset", "another browser"), pending.Digits()))
-	// Output: limiter: no such code
 }
 
 // An authenticator app's codes get few guesses, and each works once.
@@ -178,19 +188,25 @@ func Example_limitingTOTP() {
 // When a range of numbers is over its cap, a person can still get a code by solving a CAPTCHA.
 func Example_askingForACAPTCHA() {
 	ctx, pool := context.Background(), stoppedPool()
-	codes := must(limiter.NewCodes(pool, "login", limiter.CodesConfig{Secrets: [][]byte{randomSecret()}}))
+	sms, _ := newSMSServiceWithInbox(pool)
+	byIP := must(limiter.New(pool, "login-ip", limiter.Policy{limiter.Sliding(30, time.Hour)}))
+	const text = "Your sign-in code is "
 	const rangeCap, countryCap, solvedCap = 1, 100, 20
 
 	byRange := must(limiter.New(pool, "login-range", limiter.Policy{limiter.Sliding(rangeCap, time.Hour)}))
 	byCountry := must(limiter.New(pool, "login-country", limiter.Policy{limiter.Sliding(countryCap, time.Hour)}))
 	afterCAPTCHA := must(limiter.New(pool, "login-solved", limiter.Policy{limiter.Sliding(solvedCap, time.Hour)}))
 
-	issue := func(target limiter.Target, solved bool) (limiter.Code, error) {
-		country := cmp.Or(phone.Country(target.To), "none") // target.To is in E.164 form
-		if solved {
-			return codes.Issue(ctx, target, afterCAPTCHA.For(country))
+	send := func(target limiter.Target, ip string, solved bool) error {
+		number, err := normalize(target.To)
+		if err != nil {
+			return err
 		}
-		return codes.Issue(ctx, target, byRange.For(phone.Range(target.To)), byCountry.For(country))
+		country := cmp.Or(phone.Country(number), "none")
+		if solved {
+			return sms.sendCode(ctx, sms.signIn, target, text, byIP.For(ip), afterCAPTCHA.For(country))
+		}
+		return sms.sendCode(ctx, sms.signIn, target, text, byIP.For(ip), byRange.For(phone.Range(number)), byCountry.For(country))
 	}
 	needsCAPTCHA := func(err error) bool {
 		var refused *limiter.RefusedError
@@ -200,15 +216,14 @@ func Example_askingForACAPTCHA() {
 		})
 	}
 
-	first, second := limiter.Target{To: "+8613512345678"}, limiter.Target{To: "+8613512345679"}
-	must(issue(first, false))
-	_, err := issue(first, false)
-	fmt.Println("the same number, in its cooldown:", needsCAPTCHA(err))
-	_, err = issue(second, false)
-	fmt.Println("another of its range:", needsCAPTCHA(err))
-	_, err = issue(second, true)
-	fmt.Println("once it is solved:", err)
+	const ip = "203.0.113.7"
+	first, second := limiter.Target{To: "+8615012345678"}, limiter.Target{To: "+86 0150 1234 5679"}
+	fmt.Println(send(first, ip, false))
+	fmt.Println("the same number, in its cooldown:", needsCAPTCHA(send(first, ip, false)))
+	fmt.Println("another of its range:", needsCAPTCHA(send(second, ip, false)))
+	fmt.Println("once it is solved:", send(second, ip, true))
 	// Output:
+	// <nil>
 	// the same number, in its cooldown: false
 	// another of its range: true
 	// once it is solved: <nil>
@@ -234,7 +249,7 @@ func Example_shareOfCodesVerified() {
 	codes := must(limiter.NewCodes(pool, "login", limiter.CodesConfig{Secrets: [][]byte{secret}},
 		limiter.WithNormalizer(phone.Normalizer("CN", "CN", "GB")), observe))
 
-	for _, number := range []string{"135 1234 5678", "+44 7400 123456"} {
+	for _, number := range []string{"151 1234 5678", "+44 7400 123456"} {
 		target := limiter.Target{To: number}
 		digits := must(codes.Issue(ctx, target)).Digits()
 		if strings.HasPrefix(number, "+44") {

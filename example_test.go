@@ -14,17 +14,6 @@ import (
 	"github.com/limiter/limiter/memory"
 )
 
-// must keeps the examples short. Real code handles its errors.
-func must[T any](value T, err error) T {
-	if err != nil {
-		log.Fatal(err)
-	}
-	return value
-}
-
-// thursday is noon, UTC, on 15 January 2026.
-var thursday = time.Date(2026, 1, 15, 12, 0, 0, 0, time.UTC)
-
 func Example() {
 	ctx := context.Background()
 	server := must(embedded.StartAt(thursday)) // in production: limiter.NewPool(url)
@@ -49,10 +38,7 @@ func Example() {
 }
 
 func ExampleNew() {
-	ctx, shanghai := context.Background(), must(time.LoadLocation("Asia/Shanghai"))
-	server := must(embedded.StartAt(thursday))
-	defer server.Close()
-	pool := server.Pool()
+	ctx, pool := context.Background(), stoppedPool()
 
 	sms, err := limiter.New(pool, "sms", limiter.Policy{ // any redigo pool, or limiter.NewPool(url)
 		limiter.Daily(10, shanghai),
@@ -148,38 +134,6 @@ func ExampleRuleFunc_weekly() {
 	// true 0s
 	// true 0s
 	// false 84h0m0s
-}
-
-// A quota that renews on each customer's billing day, or on the last day of a
-// month that is too short for it.
-func ExampleRuleFunc_billingDay() {
-	ctx := context.Background()
-	server := must(embedded.StartAt(thursday.AddDate(0, 1, 0)))
-	defer server.Close()
-
-	billingDay := map[string]int{"acme": 20, "initech": 31}
-	cycle := limiter.RuleFunc(func(_ context.Context, customer string, now time.Time) (limiter.Limit, error) {
-		day, found := billingDay[customer]
-		if !found {
-			return limiter.Limit{}, errors.New("the customer has no billing day")
-		}
-		year, month, _ := now.UTC().Date()
-		renewal := func(month time.Month) time.Time {
-			last := time.Date(year, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
-			return time.Date(year, month, min(day, last), 0, 0, 0, 0, time.UTC)
-		}
-		if now.Before(renewal(month)) {
-			month--
-		}
-		return limiter.Between(1000, renewal(month), renewal(month+1)).Named("cycle"), nil
-	})
-	api := must(limiter.New(server.Pool(), "api", limiter.Policy{cycle}))
-	for _, customer := range []string{"acme", "initech"} {
-		fmt.Println(customer, "renews in", must(api.Allow(ctx, customer)).RefillAfter)
-	}
-	// Output:
-	// acme renews in 108h0m0s
-	// initech renews in 300h0m0s
 }
 
 // Counting only failed passwords: charge first, and refund on success. Parallel
@@ -334,4 +288,46 @@ func ExampleFlush() {
 	defer cancel()
 	fmt.Println(limiter.Flush(shutdown, pool), must(tokens.Usage(ctx, "acme"))[0].Used)
 	// Output: <nil> 70
+}
+
+// A test sees how its code handles a refusal.
+func Example_fakingARefusal() {
+	ctx := context.Background()
+
+	api := must(limiter.New(memory.NewPool(), "api", limiter.Policy{limiter.Window(1000, time.Hour)}))
+	if err := api.Charge(ctx, "acme", 1000); err != nil {
+		log.Fatal(err)
+	}
+
+	fmt.Println(must(api.Allow(ctx, "acme")).Allowed)
+	// Output: false
+}
+
+// A test sees how its code handles an outage.
+func Example_fakingAnOutage() {
+	ctx, policy := context.Background(), limiter.Policy{limiter.Window(1000, time.Hour)}
+
+	down := must(limiter.NewPool("redis://127.0.0.1"))
+	down.Close() // it never connects
+
+	_, err := must(limiter.New(down, "api", policy)).Allow(ctx, "acme")
+	res := must(must(limiter.New(down, "api", policy, limiter.WithFailOpen())).Allow(ctx, "acme"))
+	fmt.Println(errors.Is(err, limiter.ErrUnavailable), res.Allowed, res.Degraded)
+	// Output: true true true
+}
+
+// A limiter of the same name with only one of the rules resets only that rule.
+func ExampleLimiter_Reset() {
+	ctx, pool := context.Background(), stoppedPool()
+	cooldown := limiter.Cooldown(time.Minute)
+	reports := must(limiter.New(pool, "reports", limiter.Policy{limiter.Daily(10, time.UTC), cooldown}))
+	onlyCooldown := must(limiter.New(pool, "reports", limiter.Policy{cooldown}))
+
+	must(reports.Allow(ctx, "alice"))
+	fmt.Println(onlyCooldown.Reset(ctx, "alice"))
+	res := must(reports.Allow(ctx, "alice"))
+	fmt.Println(res.Allowed, res.Rules[0].Remaining)
+	// Output:
+	// <nil>
+	// true 8
 }

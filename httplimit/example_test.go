@@ -4,13 +4,11 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"math"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
-	"strconv"
 	"time"
 
 	"github.com/limiter/limiter"
@@ -117,51 +115,6 @@ func ExampleIPKey() {
 	httplimit.Middleware(api, httplimit.ByIP())(http.NotFoundHandler()).ServeHTTP(w, r)
 	fmt.Println(err, w.Code)
 	// Output: <nil> 429
-}
-
-// The usual headers describe requests, and a second set describes tokens.
-func Example_headersForTokens() {
-	pool := memory.NewPool()
-	requests, err := limiter.New(pool, "requests", limiter.Policy{limiter.Window(20, time.Minute)})
-	if err != nil {
-		log.Fatal(err)
-	}
-	tokens, err := limiter.New(pool, "tokens", limiter.Policy{limiter.Window(1000, time.Minute), limiter.Monthly(1_000_000, time.UTC)})
-	if err != nil {
-		log.Fatal(err)
-	}
-	tenantOf := func(*http.Request) string { return "acme" } // your authentication
-
-	setTokenHeaders := func(w http.ResponseWriter, res limiter.Result) {
-		fewest := math.MaxInt
-		for _, s := range res.Rules {
-			if s.Limiter == "tokens" && !s.Shadow && s.Remaining < fewest {
-				fewest = s.Remaining
-				w.Header().Set("X-RateLimit-Limit-Tokens", strconv.Itoa(s.Limit))
-				w.Header().Set("X-RateLimit-Remaining-Tokens", strconv.Itoa(s.Remaining))
-			}
-		}
-	}
-	limit := httplimit.MiddlewareAll(func(r *http.Request) ([]limiter.Request, error) {
-		return []limiter.Request{requests.For(tenantOf(r)), tokens.For(tenantOf(r)).Cost(600)}, nil
-	}, httplimit.WithRefusal(func(w http.ResponseWriter, _ *http.Request, res limiter.Result) {
-		setTokenHeaders(w, res)
-		http.Error(w, "over the limit on "+res.Limiter, http.StatusTooManyRequests)
-	}))
-	handler := limit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		res, _ := httplimit.ResultFrom(r.Context())
-		setTokenHeaders(w, res)
-		fmt.Fprintln(w, "hello")
-	}))
-
-	for range 2 {
-		w := httptest.NewRecorder()
-		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
-		fmt.Print(w.Header().Get("X-RateLimit-Remaining"), " ", w.Header().Get("X-RateLimit-Remaining-Tokens"), " ", w.Body)
-	}
-	// Output:
-	// 19 400 hello
-	// 19 400 over the limit on tokens
 }
 
 // A reverse proxy drops the upstream's own headers, which would be added to the middleware's.

@@ -2,7 +2,9 @@ package policytext_test
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -38,6 +40,30 @@ func ExamplePolicy() {
 	res, err := sms.Allow(context.Background(), "+8613512345678")
 	fmt.Println(res.Allowed, res.Rule, err)
 	// Output: true resend <nil>
+}
+
+// NewCodes takes a nil policy for its default, so a mistyped key needs a check.
+func ExamplePolicy_codes() {
+	pool, secret := memory.NewPool(), []byte(rand.Text()+rand.Text())
+	load := func(file string) (*limiter.Codes, error) {
+		var config struct{ Sends policytext.Policy }
+		if err := json.Unmarshal([]byte(file), &config); err != nil {
+			return nil, err
+		}
+
+		if config.Sends.Policy == nil {
+			return nil, errors.New(`the setting "sends" is missing`)
+		}
+		return limiter.NewCodes(pool, "login", limiter.CodesConfig{Secrets: [][]byte{secret}, Sends: config.Sends.Policy})
+	}
+
+	for _, file := range []string{`{"sends": "3/24h"}`, `{"send": "3/24h"}`} {
+		_, err := load(file)
+		fmt.Println(err)
+	}
+	// Output:
+	// <nil>
+	// the setting "sends" is missing
 }
 
 func ExamplePolicy_flag() {

@@ -115,6 +115,7 @@ func plainRune(r rune) rune {
 // variable, and pass its Policy field to [limiter.New].
 //
 // A setting that is absent leaves the zero Policy, which New rejects.
+// But [limiter.NewCodes] takes a nil policy for its default, so check for nil first.
 type Policy struct {
 	limiter.Policy
 	text   string
