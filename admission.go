@@ -34,17 +34,12 @@ func (r *Result) checkNotDecoded() error {
 	return nil
 }
 
-// Refund undoes the admission, for work that was not done. It also frees any
-// [Concurrent] slots, and ends their [Result.Hold]. It is delivered as [Result.Settle] is:
-// exactly once, even if ctx has ended, and with no need to call it again.
+// Refund undoes the admission, for work that was not done, and frees any [Concurrent]
+// slots. It never creates quota: it credits neither a later window nor a counter that
+// was reset since. docs/refunds.md has each rule's refund.
 //
-// A refund never creates quota. It credits neither a later window nor a counter that was
-// [Limiter.Reset] since, and a [Bucket] gets back only what it has not refilled.
-// docs/rules.md has each rule's refund.
-//
-// After Settle it does nothing and returns nil, so it can be deferred. It also does nothing
-// for a refusal or a Peek, and gives no quota back for a call that failed open. On a result
-// that was decoded, as from JSON, the error is [ErrInvalid].
+// It is delivered as [Result.Settle] is, and has the same errors. After Settle it does
+// nothing, so it can be deferred. It also does nothing for a refusal or a Peek.
 func (r Result) Refund(ctx context.Context) error {
 	if ctx == nil {
 		return errNilContext
@@ -67,18 +62,16 @@ func (a *admission) refund(ctx context.Context, giveBack func(context.Context, e
 }
 
 // Settle replaces what the named requests were charged with their real cost, which may be
-// 0. Give them all to one call. A lower cost is given back as by [Result.Refund]. A higher
-// one is added as by [Limiter.Charge], to the limits that the rules give now or, if a rule
-// fails, to those that were charged. Rules that ignore the cost are untouched.
+// 0. Give them all to one call. A lower cost is given back as by [Result.Refund], and a
+// higher one is added as by [Limiter.Charge]. Rules that ignore the cost are untouched.
 //
-// The settlement is applied exactly once, even if ctx has ended. Settle waits for Redis for one
-// timeout at most. After [ErrUnavailable] the pool repeats it in the background, so do
-// not make up for it yourself; call [Flush] before the process exits. Calling Settle again
-// is safe, and returns nil once all is applied. [ErrNever] says that the pool has given up.
+// It is applied exactly once, even if ctx has ended. After [ErrUnavailable] the pool
+// repeats it in the background, so call [Flush] before the process exits. Calling Settle
+// again with the same costs is safe. [ErrNever] says that the pool has given up.
 //
-// The error is [ErrInvalid] for a request that was not in the decision, after a Settle
-// with other requests or costs, after Refund, and on a result that was decoded, as from
-// JSON. For a refusal, a Peek or a call that failed open, Settle does nothing.
+// The error is [ErrInvalid] for a request that was not in the decision, after another
+// settlement or a refund, and on a result that was decoded, as from JSON. For a refusal,
+// a Peek or a call that failed open, Settle does nothing.
 func (r Result) Settle(ctx context.Context, actual ...Request) error {
 	switch {
 	case ctx == nil:
@@ -107,13 +100,10 @@ func (r Result) Settle(ctx context.Context, actual ...Request) error {
 //	release := res.Hold(ctx)
 //	defer release()
 //
-// When ctx ends, the slots are no longer renewed, but stay until release or the end of
-// their lease. With several holds, the last release frees them. [Result.Refund] ends a
-// hold, and [Result.Settle] does not.
-//
-// When release returns, Redis has been told or the timeout has passed. A renewal or release
-// that fails is repeated, and the observer hears of its first failure. A slot that has
-// expired meanwhile is taken again, even beyond the limit, because the work is running.
+// When ctx ends, the slots stay until release or the end of their lease. With several
+// holds, the last release frees them. [Result.Refund] ends a hold, and [Result.Settle]
+// does not. Release waits for one timeout at most. A renewal or release that fails is
+// repeated, and the observer hears of its first failure.
 func (r Result) Hold(ctx context.Context) (release func()) {
 	a := r.admission
 	if a == nil || !a.HasSlots() {

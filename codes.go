@@ -102,10 +102,10 @@ func newLimitSet(s *setup, namespace string, cfg CodesConfig) limitSet {
 	}
 }
 
-// Issue charges the Sends policy and the requests in also, such as a limit for
-// each IP address, and stores a code, all in one atomic step. You deliver it. If a
-// policy refuses, or the recipient's Guesses are spent, the error is a
-// [*RefusedError].
+// Issue charges the Sends policy and the requests in also, such as the recipient's cap
+// on all messages and a limit for each IP address, and stores a code, all in one atomic
+// step. You deliver it. If a policy refuses, or the recipient's Guesses are spent, the
+// error is a [*RefusedError].
 //
 // Within TTL of a code's creation, Issue returns the same digits, with a fresh
 // TTL and the attempts they had left, so that a slow first message still works.
@@ -182,7 +182,8 @@ func (c *Codes) Verify(ctx context.Context, t Target, typed string, also ...Requ
 
 // Check is [Codes.Verify], except that a right code stays live and keeps its
 // attempts. A wrong one costs the same. It is for a code that is checked on one
-// screen and used on the next, as in a password reset. Only Verify authorises.
+// screen and used on the next, as in a password reset. Only Verify makes sure
+// that a code is used once.
 func (c *Codes) Check(ctx context.Context, t Target, typed string, also ...Request) error {
 	return c.compare(ctx, "check", store.Compare, t, typed, also)
 }
@@ -245,6 +246,7 @@ func (c *Codes) Peek(ctx context.Context, t Target, also ...Request) (CodeStatus
 // Usage is [Limiter.Usage] for a support desk. It shows what the recipient has used of
 // Sends and Guesses, without and with a device token. An entry with a RetryAfter is a
 // limit that refuses now, unless it is a shadow. It takes one round trip, and writes nothing.
+// It leaves out the pause after a refund, and the extra requests of Issue.
 //
 // For a Codes named "login", each entry's Limiter is "login.sends", "login.guesses",
 // "login.device.sends" or "login.device.guesses".

@@ -14,7 +14,7 @@ import (
 	"github.com/limiter/limiter/internal/otp"
 )
 
-// CodesConfig configures [NewCodes]. Only Secrets is required.
+// CodesConfig configures [NewCodes]. Only Secrets is required. A nil policy selects the default.
 type CodesConfig struct {
 	// Secrets are random, 32 bytes or more each, and the same on every
 	// instance. The first issues, and all verify. Keep them out of Redis.
@@ -112,8 +112,8 @@ func (lists fixedCodes) of(to string) (digits string) {
 
 // WithFixedCodes gives some recipients, such as an app store's reviewer or an
 // end-to-end test, a code that never changes. It maps each recipient, which passes
-// through the normalizer, to its digits. It is only for [NewCodes], and may be given
-// several times, each with its own end.
+// through the normalizer, to its digits. It is only for [NewCodes], which reports a bad
+// entry or a zero time. It may be given several times, each with its own end.
 //
 // Until the given time, by this host's clock, [Codes.Issue] returns those digits
 // with Fixed set, and skips Sends and any extra requests. Deliver nothing. Verify

@@ -10,8 +10,8 @@
 //	...
 //	res, err := sms.Allow(ctx, "+8613512345678") // send only if res.Allowed
 //
-// For one-time codes, give that policy to [NewCodes] as its Sends, and call
-// [Codes.Issue] and [Codes.Verify]. The number then needs no limiter beside them.
+// For one-time codes, use [NewCodes], [Codes.Issue] and [Codes.Verify]. Pass
+// sms.For(number) to Issue, and codes count against the same 10 a day.
 //
 // A subject is whoever is limited: a phone number, an IP address, an account. A
 // [Limit] is an amount and an algorithm, such as a fixed window ([Window]) or a
@@ -36,7 +36,7 @@
 //     reply is lost or comes over half a second after the timeout.
 //  7. Refunds never create quota. A subject never has more than it would have
 //     had if the refunded units had never been charged, except that a [Window]
-//     keeps its start, and so can end sooner. docs/rules.md has two rare exceptions.
+//     keeps its start, and so can end sooner. docs/refunds.md has two rare exceptions.
 //  8. Errors fail closed. With an error, Allowed is false.
 //  9. Settlements are delivered. [Result.Settle], [Result.Refund] and the release of
 //     a slot are applied exactly once. After a failure they are repeated in the
@@ -123,10 +123,8 @@ func (l *Limiter) AllowN(ctx context.Context, subject string, n int) (res Result
 // fails unless every limiter has [WithFailOpen] or [WithFallback].
 //
 // On a Cluster or behind a sharding proxy it charges the requests in order, and
-// refunds them if a later one refuses. It may then briefly refuse too much,
-// but never admits too much. Put the request most likely to refuse first. Each
-// request then takes a round trip, but those with one shard key ([WithShardKey])
-// are charged together, in the place of the first.
+// refunds them if a later one refuses. So put the one most likely to refuse first.
+// Requests with one shard key ([WithShardKey]) are still charged together.
 func AllowAll(ctx context.Context, reqs ...Request) (res Result, err error) {
 	err = decide(ctx, "allow", engine.Allow, &res, reqs...)
 	return res, err
@@ -159,17 +157,12 @@ func (l *Limiter) WaitN(ctx context.Context, subject string, n int) (Result, err
 
 // WaitAll is [AllowAll], repeated until it admits: the error is nil only on
 // admission. When the wait would pass ctx's deadline, it gives up at once with
-// the refusal and an error that matches [context.DeadlineExceeded]. A refusal for
-// a [Concurrent] slot never makes it give up early, because one may be freed.
+// the refusal and an error that matches [context.DeadlineExceeded].
 //
 // In one process, the waiters for the same limiters and subjects are served in
-// order of arrival, whatever their costs, though those who ask in one round trip can
-// pass each other. There is no order among processes, or among waiters for other
-// subjects, so a waiter can starve.
-//
-// To reach the rate of a [Bucket] with a small burst, a waiter is charged up to 100 ms
-// early, and sleeps for the rest. If it is cancelled then, it gets all back but the
-// bucket's units. docs/rules.md says beside which rules that holds.
+// order of arrival. There is no order among processes, so give ctx a deadline.
+// Waiters reach the rate of a [Bucket], even with a burst of 1.
+// docs/rules.md has the details.
 func WaitAll(ctx context.Context, reqs ...Request) (res Result, err error) {
 	err = decide(ctx, "wait", engine.Wait, &res, reqs...)
 	return res, err
@@ -211,9 +204,6 @@ func decide(ctx context.Context, op string, ask decider, res *Result, reqs ...Re
 //
 // Charge runs even if ctx has ended. One that fails may have run, and is not
 // repeated. For an exact bill, reserve an estimate and use [Result.Settle].
-//
-// Debt stops at 10^12 units for a fixed window, at 100 years' refill for a
-// [Bucket], and at the newest 10,000 units for [Sliding].
 func (l *Limiter) Charge(ctx context.Context, subject string, n int) error {
 	return update(ctx, "charge", engine.Charge, l.For(subject).Cost(n))
 }

@@ -133,16 +133,9 @@ func WithShardKey(f func(subject string) string) Option {
 }
 
 // WithFailOpen admits calls, marked Degraded, during an outage. An outage needs
-// evidence from the network: Redis or its proxy refuses or breaks connections, is
-// silent for the timeout, or says that it is loading or is not a master. A closed
-// pool is an outage too. If Redis refuses all writes (MISCONF, NOREPLICAS), only the
-// calls that it would admit fail open, and the others are still refused.
-// docs/operations.md lists the faults, and the clients that differ.
-//
-// Nothing else fails open: not a rule's error, a broken key, a wrong password,
-// permission or certificate, a Redis out of memory, a full pool, a panic in the
-// pool, a busy process, or overload while Redis is answering. Usage, Charge, Reset,
-// Block, Unblock, Refund and Settle still return their errors.
+// evidence from the network that Redis is not serving, such as refused connections
+// or silence. Any other failure, such as a wrong password or overload, still returns
+// its error, and so does every call that is not a decision. docs/operations.md lists them.
 //
 // Set [WithTimeout] below your request deadline. If the context expires first,
 // the call returns the context's error and does not fail open.
@@ -156,18 +149,11 @@ func WithFailOpen() Option {
 // WithFallback decides in this process's memory wherever [WithFailOpen] would
 // admit. Each amount, a [Bucket]'s rate and burst included, is divided by the
 // number of replicas of your service and rounded up. So every replica admits at
-// least one call, and each has its own [Cooldown]. The divided limit is called
-// the share.
+// least one call, and each has its own [Cooldown].
 //
-// Such results are Degraded, have the share as their Limit, and may refuse. A cost
-// above the share gets [ErrUnavailable]. Refunds go where the charge went. In an
-// outage Charge, Reset, Block, Unblock and the excess of a Settle act on the share,
-// and still return ErrUnavailable. That excess also reaches Redis once it is back.
-// Reset and Unblock always act on the share too.
-//
-// Nothing is copied to or from Redis, so blocks held there are not seen. The
-// limiters on a pool share one store of 1,000,000 keys, which outlasts an outage.
-// When it is full, a call that needs another key gets ErrUnavailable.
+// Such results are Degraded, have the divided amount as their Limit, and may refuse.
+// Refunds go where the charge went. No count or block is copied to or from Redis.
+// docs/operations.md has the rest.
 func WithFallback(replicas int) Option {
 	return func(o *options) error {
 		o.replicas = int64(replicas)
@@ -191,34 +177,17 @@ func WithRefusalCache(size int) Option {
 	}
 }
 
-// WithPrefetch serves hot subjects from this process's memory, at some cost in
-// exactness. When a counter is hot, a call that goes to Redis anyway is also charged
-// an allotment of units. Later calls are paid from it with no round trip, for up to
-// a second, and what is left is refunded. It has nothing to tune, and is only for [New].
+// WithPrefetch serves hot subjects from this process's memory. When a counter is hot,
+// a call that goes to Redis anyway is also charged an allotment of units. Later calls
+// are paid from it with no round trip, for up to a second, and what is left is refunded.
+// Call [Flush] at shutdown. It has nothing to tune, and is only for [New].
 //
 // It covers [Window], [Between], [Daily], [Monthly] and [Bucket], from an amount or
-// burst of 128. Other rules, shadows, limits that share a counter, and decisions with
-// a code always ask Redis. So a policy with one of those keeps its round trip, and a
-// [Blocklist] is never late. Rules are still asked in every call.
+// burst of 128. It gains nothing on cold subjects, or on refusals.
 //
-// Every unit is charged before it is spent. An allotment is at most a 32nd of the
-// room in Redis's last answer. Below, a process is the limiters on one pool.
-//
-//   - A fixed window never admits more than its limit, except that another process's
-//     Reset, or one that was cancelled in flight, can add one allotment for each process.
-//   - A Bucket can exceed its bound by min(rate × life, processes × burst / 32). The
-//     life of an allotment is a second, or a quarter of the span if that is less.
-//   - Near the limit, a call can be refused while another process, or a fetch in flight,
-//     holds unspent units. Its RetryAfter is then too long, so Wait may give up early.
-//   - Another process's update, or an outage, can go unseen for one life. Remaining is
-//     Redis's last answer plus what is left of the allotment.
-//   - A crash, an exit without [Flush], or a lost reply to a fetch leaves one allotment
-//     charged for each hot counter.
-//   - A refusal can take three round trips, and an update two, within the one timeout.
-//
-// It gains nothing on cold subjects, or on refusals, which need [WithRefusalCache].
-// Each refund, settlement or other update ends the allotment and cools the counter,
-// so the gain is gone when a tenth of the calls have one.
+// It is not exact. Near the limit, a call can be refused while another process holds
+// unspent units, and a Bucket can admit a little too much. docs/prefetching.md has
+// the bounds.
 func WithPrefetch() Option {
 	return func(o *options) error {
 		o.prefetch = true

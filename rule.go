@@ -21,15 +21,13 @@ import (
 type Policy []Rule
 
 // A Rule says which limit applies to a subject at a moment, and Redis enforces
-// that atomically with the rest of the policy. A Rule must be safe for
-// concurrent use. Its error is returned wrapped, and is never an outage.
-// Its panic reaches the goroutine that called the limiter. In a settlement that is
-// repeated in the background, the rule is asked again, and a panic counts as an error.
+// that atomically with the rest of the policy. Its error is returned wrapped, and
+// is never an outage. Its panic reaches the goroutine that called the limiter or,
+// in a settlement that is repeated in the background, counts as an error.
 //
-// The subject is normalised. The time is this host's at first. If Redis's clock
-// turns out to be outside a [Between], every rule is asked again with Redis's
-// time, up to five times in one call. A rule whose Between seems to move with now is
-// also asked about a slightly later time.
+// The subject is normalised. The time is this host's, or Redis's if that turns out
+// to be outside a [Between]. A Rule may be asked several times in one call, about
+// different times. So it must have no side effects, and be safe for concurrent use.
 type Rule interface {
 	Limit(ctx context.Context, subject string, now time.Time) (Limit, error)
 }

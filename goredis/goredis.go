@@ -24,22 +24,17 @@ type carrier = driver.Carrier
 
 var _ limiter.Pool = (*Pool)(nil)
 
-// NewPool returns a pool for a single, failover, Cluster or Ring client. The
-// client needs no special options, its hooks see every script call, and it stays
-// yours to close. NewPool does not connect, and [limiter.New] reports a nil client.
+// NewPool returns a pool for a single, failover, Cluster or Ring client. The client
+// needs no special options, its hooks see every script call, and it stays yours to
+// close. NewPool does not connect, and [limiter.New] reports a nil client.
 //
-// Make one pool for each client. Limiters on one pool share round trips, and
-// only they can be combined in [limiter.AllowAll].
+// Make one pool for each client. Limiters on one pool share round trips, and only
+// they can be combined in [limiter.AllowAll]. Any client but a *redis.Client is taken
+// to have shards.
 //
-// A call is charged at most once, whatever the client's MaxRetries, and keeps
-// the limiter's timeout, whatever the client's own timeouts. A panic in a hook,
-// dialer or credentials provider becomes an error, except on a goroutine that
-// go-redis starts, as for the pipeline of a Cluster or Ring.
-//
-// Any client but a [*redis.Client] is taken to have shards: see [limiter.AllowAll]. A Ring moves
-// the subjects of a dead shard to other shards, where their counters start
-// from zero. A client that hides its Options, such as an AutoPipeliner, has one
-// circuit breaker for all its servers, and its full pool looks like an outage.
+// A call is charged at most once, whatever the client's MaxRetries, and keeps the
+// limiter's timeout, whatever the client's own timeouts. docs/deploying.md lists
+// what differs from redigo.
 func NewPool(client redis.UniversalClient) *Pool {
 	return &Pool{driver.Carry(driverOf(client))}
 }

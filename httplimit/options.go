@@ -58,7 +58,7 @@ func WithCost(f func(*http.Request) int) Option {
 // is refused as usual, at once if that is known. A d of 0 or less delays none.
 //
 // The request's own deadline takes the place of d, if it is sooner. d bounds
-// only the waiting: a call to Redis has the limiter's timeout.
+// only the waiting: a call to Redis has the limiter's timeout. Observers get the Op "wait".
 func WithWait(d time.Duration) Option {
 	return func(o *options) { o.wait = d }
 }

@@ -77,7 +77,7 @@ func newStore(opts []Option) (store.Store, error) {
 	return memstore.New(o.clock, o.maxKeys), nil
 }
 
-// GetContext returns an error, because there is no Redis to connect to.
+// GetContext returns an error, because there is no Redis to connect to. Limiters never call it.
 func (*Pool) GetContext(context.Context) (redis.Conn, error) {
 	return nil, fmt.Errorf("memory: make the pool with NewPool, and embed it in any wrapper: %w", driver.ErrNoConnections)
 }

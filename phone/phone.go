@@ -19,11 +19,12 @@ import (
 //
 // The digits may be of any script, among white space, hyphens, dots, slashes,
 // brackets and invisible marks, in 256 bytes and 40 digits at most. What links and
-// spreadsheets add is removed: "tel:", quotes, and a final ".0".
+// spreadsheets add is removed: "tel:", quotes, a final ".0", and a repeated country code.
 //
 // A number with no country code is read as if dialled in region, a two-letter
 // code such as "CN". With an empty region, a number must begin with "+" or
-// "00". If only lists any countries, the number must belong to one of them.
+// "00". The region's own international prefix is tried first: in "KR", "001 65…" is
+// in Singapore. If only lists any countries, the number must belong to one of them.
 // Territories are listed separately: "US" does not include Puerto Rico ("PR"),
 // and "GB" does not include Jersey ("JE").
 //

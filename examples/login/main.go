@@ -4,7 +4,11 @@
 //
 // The stand-in provider prints each message in the terminal, and rejects
 // numbers that end in 0000. It uses the Redis at $REDIS_URL, or else an
-// embedded one.
+// embedded one. -h lists the flags.
+//
+// Redis holds no phone number: subjects are hashed, and each session is encrypted
+// with its cookie. A browser keeps one device token, for the number that it last
+// signed in with. limits.go has every limit, and signin.go the sign-in itself.
 //
 // To deploy it:
 //   - Replace printMessage with your provider.
@@ -14,8 +18,8 @@
 //     "openssl rand -base64 32". Never change it: that would start every limit
 //     from zero.
 //   - To rotate the secret of codes and device tokens, list the secrets in
-//     $LOGIN_CODE_SECRETS, with commas between, as docs/codes.md says. Without
-//     that list, the one secret is $LOGIN_SECRET.
+//     $LOGIN_CODE_SECRETS, with commas between, as docs/securing-codes.md says.
+//     Without that list, the one secret is $LOGIN_SECRET.
 package main
 
 import (

@@ -23,6 +23,17 @@ import (
 	"github.com/limiter/limiter/phone"
 )
 
+// The traffic is a model. It runs for three days, and the last is reported.
+//
+//   - Each honest sign-in has its own number and IP address. They come at 1 − 0.7 cos(2πt / day)
+//     times the mean rate. Some resend, and 60% have a device token. A user counts as refused
+//     if either request is.
+//   - The countries have the shares in pumping.go. Their ranges are weighted by 1 / √rank.
+//   - Each request of the bot is for a new number. Its ranges are split evenly between two
+//     countries, busiest first.
+//   - A bot that comes back did the same the day before, and verified every code. Half its
+//     requests use those tokens.
+
 var seeds = flag.Uint64("seeds", 0, "how many times to simulate every bot; by default one bot is simulated once, to save time")
 
 const (

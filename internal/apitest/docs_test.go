@@ -1,14 +1,20 @@
 package apitest
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/gomodule/redigo/redis"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	. "github.com/limiter/limiter"
+	"github.com/limiter/limiter/embedded"
 )
 
 // root is the top directory of the module.
@@ -72,4 +78,42 @@ func anchorsOf(page string) (anchors []string) {
 		anchors = append(anchors, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
 	}
 	return anchors
+}
+
+func TestTheManualIsShort(t *testing.T) {
+	words := 0
+	for _, page := range readAll(t, "README.md", "docs/*.md") {
+		words += len(strings.Fields(page))
+	}
+	assert.Less(t, words, 22_500)
+}
+
+func TestTheFirstPagesNeedNoAdvancedWords(t *testing.T) {
+	for name, page := range readAll(t, "README.md", "docs/limits.md", "docs/codes.md") {
+		assert.Empty(t, regexp.MustCompile(`(?i)settl|slot|shard|allotment`).FindAllString(page, -1), name)
+	}
+}
+
+func TestTheCommandsForOtherLanguagesShareTheCounters(t *testing.T) {
+	manual := readAll(t, "docs/operations.md")[filepath.Join(root, "docs/operations.md")]
+	commands := regexp.MustCompile("`((?:GET|SET|INCR) rl:.*?)`").FindAllStringSubmatch(manual, -1)
+	require.Len(t, commands, 5)
+	const number = "+8613512345678"
+	policy := Policy{Daily(10, time.FixedZone("Shanghai", 8*60*60)), Cooldown(minute), Blocklist()}
+
+	server, err := embedded.StartAt(noon)
+	require.NoError(t, err)
+	defer server.Close()
+	for _, command := range commands {
+		words := strings.Fields(command[1])
+		do(t, server.Pool(), words[0], redis.Args{}.AddFlat(words[1:])...)
+	}
+	sms := build(t, server.Pool(), "sms", policy)
+	usage, err := sms.Usage(ctx, number)
+	require.NoError(t, err)
+	var states []string
+	for _, u := range usage {
+		states = append(states, fmt.Sprint(u.Rule, " ", u.Used, " ", u.ResetAfter))
+	}
+	assert.Equal(t, []string{"daily 1 4h0m0s", "cooldown 1 1m0s", "blocked 1 1h0m0s"}, states)
 }
