@@ -182,8 +182,7 @@ func (c *Codes) Verify(ctx context.Context, t Target, typed string, also ...Requ
 
 // Check is [Codes.Verify], except that a right code stays live and keeps its
 // attempts. A wrong one costs the same. It is for a code that is checked on one
-// screen and used on the next, as in a password reset. Only Verify makes sure
-// that a code is used once.
+// screen and used on the next, as in a password reset. Only Verify authorises.
 func (c *Codes) Check(ctx context.Context, t Target, typed string, also ...Request) error {
 	return c.compare(ctx, "check", store.Compare, t, typed, also)
 }

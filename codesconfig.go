@@ -116,9 +116,9 @@ func (lists fixedCodes) of(to string) (digits string) {
 // entry or a zero time. It may be given several times, each with its own end.
 //
 // Until the given time, by this host's clock, [Codes.Issue] returns those digits
-// with Fixed set, and skips Sends and any extra requests. Deliver nothing. Verify
-// still needs an Issue first, and limits guesses as usual. From that time on the
-// digits do not verify, and the recipient gets codes like any other.
+// with Fixed set, and skips Sends and any extra requests. Deliver nothing. Refund
+// does nothing. Verify still needs an Issue first, and limits guesses as usual. From
+// that time on the digits do not verify, and the recipient gets codes like any other.
 func WithFixedCodes(codes map[string]string, until time.Time) Option {
 	codes = maps.Clone(codes)
 	return func(o *options) error {

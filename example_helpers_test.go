@@ -50,10 +50,12 @@ func mistyped(digits string) string { return string(digits[0]^1) + digits[1:] }
 // An inbox stands in for an SMS provider. It has the messages that were sent.
 type inbox []string
 
-func (in *inbox) lastCode() string {
-	last := (*in)[len(*in)-1]
-	return last[len(last)-6:]
+func (in *inbox) code(i int) string {
+	text := (*in)[i]
+	return text[len(text)-6:]
 }
+
+func (in *inbox) lastCode() string { return in.code(len(*in) - 1) }
 
 func newSMSServiceWithInbox(pool limiter.Pool) (*smsService, *inbox) {
 	in := new(inbox)

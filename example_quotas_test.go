@@ -23,6 +23,7 @@ func Example_payingByTokens() {
 	const maxTokens = 4000
 	res := must(tokens.AllowN(ctx, "acme", maxTokens))
 	if res.Allowed {
+		defer func() { _ = res.Refund(ctx) }() // if the work fails or panics; after Settle, it does nothing
 		used := generate(maxTokens)
 		if err := res.Settle(ctx, tokens.For("acme").Cost(used)); err != nil {
 			log.Println(err) // after ErrUnavailable, the library repeats it
@@ -123,7 +124,7 @@ func ExampleLimiter_Usage() {
 		for _, u := range usage {
 			if !u.Shadow {
 				resets := now().Add(u.ResetAfter).Round(time.Minute).UTC()
-				fmt.Printf("%s: %d of %d; resets on %s\n", u.Rule, u.Used, u.Limit, resets.Format("2 January 2006"))
+				fmt.Printf("%s: %d of %d; resets on %s\n", u.Rule, u.Used, u.Limit, resets.Format("2 January 2006 at 15:04"))
 			}
 		}
 		return err
@@ -133,7 +134,7 @@ func ExampleLimiter_Usage() {
 	if err := errors.Join(res.Settle(ctx, quota.For("hooli").Cost(1460)), show("hooli")); err != nil {
 		log.Fatal(err)
 	}
-	// Output: monthly: 1460 of 1000; resets on 1 February 2026
+	// Output: monthly: 1460 of 1000; resets on 1 February 2026 at 00:00
 }
 
 // A tenant gets one warning in each month, from whichever process first sees 80%.

@@ -15,6 +15,37 @@ import (
 	"github.com/limiter/limiter/phone"
 )
 
+// Codes and offers share one cap for each number, and one rate at the provider.
+func Example_smsService() {
+	ctx, pool := context.Background(), stoppedPool()
+	defer flushAtShutdown(pool)
+	sms, inbox := newSMSServiceWithInbox(pool)
+	const typed, ip, cookie = "137 1234 5678", "203.0.113.7", "this browser's cookie"
+
+	byIP := must(limiter.New(pool, "login-ip", limiter.Policy{limiter.Sliding(30, time.Hour)}))
+	target := limiter.Target{To: typed, Purpose: "login", Session: cookie}
+	err := sms.sendCode(ctx, sms.signIn, target, "Your sign-in code is ", byIP.For(ip))
+
+	digits := inbox.lastCode() // as typed, in the next request
+	signedIn := sms.signIn.Verify(ctx, target, digits, byIP.For(ip)) == nil
+
+	fmt.Println(err, signedIn)
+	for range 3 {
+		fmt.Println(sms.sendOffer(ctx, "+86 137 1234 5678", "Tea is half price today."))
+	}
+	for _, reason := range must(sms.why(ctx, typed)) {
+		fmt.Println(reason)
+	}
+	fmt.Println(sms.unlock(ctx, typed), sms.sendCode(ctx, sms.signIn, target, "Your sign-in code is ", byIP.For(ip)))
+	// Output:
+	// <nil> true
+	// <nil>
+	// <nil>
+	// limiter: refused by rule "daytime" of "sms-offers"; retry after 1h0m0s
+	// login.sends (cooldown): 1 of 1 used; wait 1m0s
+	// <nil> <nil>
+}
+
 // Wrong passwords slow down one account, and use up an IP address's hourly quota.
 func Example_passwordGuessing() {
 	ctx, pool := context.Background(), stoppedPool()
@@ -102,36 +133,39 @@ func Example_confirmingAPayment() {
 
 // Both numbers get a code, and a typo in one uses up neither.
 func Example_changingANumber() {
-	ctx := context.Background()
-	sms, inbox := newSMSServiceWithInbox(stoppedPool())
+	ctx, pool := context.Background(), stoppedPool()
+	sms, inbox := newSMSServiceWithInbox(pool)
 	user := account{"+8613912345678", 1}
-	const newNumber, cookie = "+8613912345679", "this browser's cookie"
+	const typed, cookie, text = "139 1234 5679", "this browser's cookie", "To change your number, enter "
+	const ip = "203.0.113.7"
+	byIP := must(limiter.New(pool, "login-ip", limiter.Policy{limiter.Sliding(30, time.Hour)}))
 
+	newNumber := must(normalize(typed)) // refuse it if it is user.Number
 	targets := func() (from, to limiter.Target) {
 		from = user.target("change number", cookie+" to "+newNumber)
 		to = from
 		to.To = newNumber
 		return from, to
 	}
+	sendCodes := func() error {
+		from, to := targets()
+		return errors.Join(sms.sendCode(ctx, sms.confirm, from, text), sms.sendCode(ctx, sms.signIn, to, text, byIP.For(ip)))
+	}
 	confirm := func(typedOld, typedNew string) error {
 		from, to := targets()
 		if err := sms.confirm.Check(ctx, from, typedOld); err != nil {
 			return err
 		}
-		if err := sms.confirm.Verify(ctx, to, typedNew); err != nil {
+		if err := sms.signIn.Verify(ctx, to, typedNew, byIP.For(ip)); err != nil {
 			return err
 		}
 		return sms.confirm.Verify(ctx, from, typedOld) // change the number only if this is nil
 	}
 
-	send := func(target limiter.Target) string {
-		if err := sms.sendCode(ctx, sms.confirm, target, "To change your number, enter "); err != nil {
-			log.Fatal(err)
-		}
-		return inbox.lastCode()
+	if err := sendCodes(); err != nil {
+		log.Fatal(err)
 	}
-	from, to := targets()
-	oldDigits, newDigits := send(from), send(to)
+	oldDigits, newDigits := inbox.code(0), inbox.code(1)
 	fmt.Println(confirm(mistyped(oldDigits), newDigits))
 	fmt.Println(confirm(oldDigits, mistyped(newDigits)))
 	user.Version++
@@ -197,16 +231,17 @@ func Example_askingForACAPTCHA() {
 	byCountry := must(limiter.New(pool, "login-country", limiter.Policy{limiter.Sliding(countryCap, time.Hour)}))
 	afterCAPTCHA := must(limiter.New(pool, "login-solved", limiter.Policy{limiter.Sliding(solvedCap, time.Hour)}))
 
-	send := func(target limiter.Target, ip string, solved bool) error {
+	send := func(target limiter.Target, ip, deviceToken string, solved bool) error {
 		number, err := normalize(target.To)
 		if err != nil {
 			return err
 		}
 		country := cmp.Or(phone.Country(number), "none")
+		codes := sms.signIn.Device(deviceToken)
 		if solved {
-			return sms.sendCode(ctx, sms.signIn, target, text, byIP.For(ip), afterCAPTCHA.For(country))
+			return sms.sendCode(ctx, codes, target, text, byIP.For(ip), afterCAPTCHA.For(country))
 		}
-		return sms.sendCode(ctx, sms.signIn, target, text, byIP.For(ip), byRange.For(phone.Range(number)), byCountry.For(country))
+		return sms.sendCode(ctx, codes, target, text, byIP.For(ip), byRange.For(phone.Range(number)), byCountry.For(country))
 	}
 	needsCAPTCHA := func(err error) bool {
 		var refused *limiter.RefusedError
@@ -218,10 +253,10 @@ func Example_askingForACAPTCHA() {
 
 	const ip = "203.0.113.7"
 	first, second := limiter.Target{To: "+8615012345678"}, limiter.Target{To: "+86 0150 1234 5679"}
-	fmt.Println(send(first, ip, false))
-	fmt.Println("the same number, in its cooldown:", needsCAPTCHA(send(first, ip, false)))
-	fmt.Println("another of its range:", needsCAPTCHA(send(second, ip, false)))
-	fmt.Println("once it is solved:", send(second, ip, true))
+	fmt.Println(send(first, ip, "", false))
+	fmt.Println("the same number, in its cooldown:", needsCAPTCHA(send(first, ip, "", false)))
+	fmt.Println("another of its range:", needsCAPTCHA(send(second, ip, "", false)))
+	fmt.Println("once it is solved:", send(second, ip, "", true))
 	// Output:
 	// <nil>
 	// the same number, in its cooldown: false

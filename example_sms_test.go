@@ -1,5 +1,7 @@
 package limiter_test
 
+// This file is the service of docs/sms.md. Copy it, and change its package. Example_smsService uses it.
+
 import (
 	"context"
 	"errors"
@@ -18,27 +20,31 @@ var errNotSent = errors.New("the message was not sent")
 var normalize = phone.Normalizer("CN", "CN") // add the countries that you send to
 
 type smsService struct {
-	send                       sendFunc
-	signIn, confirm            *limiter.Codes
-	byNumber, attempts, offers *limiter.Limiter // for each number
-	provider, campaign         *limiter.Limiter // for all workers together
+	send                        sendFunc
+	signIn, confirm             *limiter.Codes
+	byNumber, offers            *limiter.Limiter // messages to each number
+	codeAttempts, offerAttempts *limiter.Limiter // calls of the provider for each number
+	provider, campaign          *limiter.Limiter // the rate of all workers together
 }
 
-func newSMSService(pool limiter.Pool, secret []byte, zone *time.Location, send sendFunc) (*smsService, error) {
-	spelling := limiter.WithNormalizer(normalize)
+// newSMSService gives every limit the options, such as limiter.WithHashedSubjects.
+func newSMSService(pool limiter.Pool, secret []byte, zone *time.Location, send sendFunc, opts ...limiter.Option) (*smsService, error) {
+	perNumber := append([]limiter.Option{limiter.WithNormalizer(normalize)}, opts...)
 	codes := limiter.CodesConfig{
 		Secrets: [][]byte{secret},
 		Sends:   limiter.Policy{limiter.Daily(5, zone), limiter.Cooldown(time.Minute)},
 	}
 	s := &smsService{send: send}
-	var errs [7]error
-	s.signIn, errs[0] = limiter.NewCodes(pool, "login", codes, spelling)
-	s.confirm, errs[1] = limiter.NewCodes(pool, "confirm", codes, spelling)
-	s.byNumber, errs[2] = limiter.New(pool, "sms", limiter.Policy{limiter.Daily(10, zone)}, spelling)
-	s.attempts, errs[3] = limiter.New(pool, "sms-attempts", limiter.Policy{limiter.Sliding(20, time.Hour)}, spelling)
-	s.offers, errs[4] = limiter.New(pool, "sms-offers", limiter.Policy{inDaytime(2, zone)}, spelling)
-	s.provider, errs[5] = limiter.New(pool, "sms-provider", limiter.Policy{limiter.Bucket(40, time.Second, 10)})
-	s.campaign, errs[6] = limiter.New(pool, "sms-campaign", limiter.Policy{limiter.Bucket(30, time.Second, 1)})
+	var errs [8]error
+	s.signIn, errs[0] = limiter.NewCodes(pool, "login", codes, perNumber...)
+	s.confirm, errs[1] = limiter.NewCodes(pool, "confirm", codes, perNumber...)
+	s.byNumber, errs[2] = limiter.New(pool, "sms", limiter.Policy{limiter.Daily(10, zone)}, perNumber...)
+	s.offers, errs[3] = limiter.New(pool, "sms-offers", limiter.Policy{inDaytime(2, zone)}, perNumber...)
+	s.codeAttempts, errs[4] = limiter.New(pool, "sms-code-attempts", limiter.Policy{limiter.Sliding(20, time.Hour)}, perNumber...)
+	s.offerAttempts, errs[5] = limiter.New(pool, "sms-offer-attempts", limiter.Policy{limiter.Sliding(3, time.Hour)}, perNumber...)
+	// These two have one name, so they share one bucket.
+	s.provider, errs[6] = limiter.New(pool, "sms-provider", limiter.Policy{limiter.Bucket(40, time.Second, 10)}, opts...)
+	s.campaign, errs[7] = limiter.New(pool, "sms-provider", limiter.Policy{limiter.Bucket(40, time.Second, 1)}, opts...)
 	return s, errors.Join(errs[:]...)
 }
 
@@ -48,7 +54,12 @@ func (s *smsService) sendCode(ctx context.Context, codes *limiter.Codes, t limit
 	if err != nil || code.Fixed {
 		return err
 	}
-	return s.deliver(ctx, code.To, text+code.Digits(), code.Refund)
+	waiting, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	if _, err := s.provider.Wait(waiting, "all"); err != nil {
+		return errors.Join(errNotSent, err, code.Refund(ctx))
+	}
+	return s.deliver(ctx, code.To, text+code.Digits(), s.codeAttempts, code.Refund)
 }
 
 // sendOffer sends one message of a campaign. A refusal is a *limiter.RefusedError.
@@ -67,7 +78,7 @@ func (s *smsService) sendOffer(ctx context.Context, typed, text string) error {
 	if !res.Allowed {
 		return &limiter.RefusedError{Result: res}
 	}
-	return s.deliver(ctx, to, text, res.Refund)
+	return s.deliver(ctx, to, text, s.offerAttempts, res.Refund)
 }
 
 // inDaytime admits n calls between 09:00 and 21:00, and none in the quiet hours.
@@ -83,38 +94,27 @@ func inDaytime(n int, zone *time.Location) limiter.RuleFunc {
 }
 
 // deliver sends a message that has been charged, even if the caller has left.
-func (s *smsService) deliver(ctx context.Context, to, text string, refund func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
+func (s *smsService) deliver(ctx context.Context, to, text string, attempts *limiter.Limiter, refund func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	if err := s.awaitProvider(ctx, to); err != nil {
+	res, err := attempts.Allow(ctx, to)
+	if err != nil {
 		return errors.Join(errNotSent, err, refund(ctx))
 	}
-	err := s.send(ctx, to, text)
+	if !res.Allowed {
+		return errors.Join(&limiter.RefusedError{Result: res}, refund(ctx))
+	}
+	err = s.send(ctx, to, text)
 	if errors.Is(err, errNotSent) { // after a timeout, the message may have gone
 		return errors.Join(err, refund(ctx))
 	}
 	return err
 }
 
-// awaitProvider returns nil when the provider may be called. No refund gives these two limits back.
-func (s *smsService) awaitProvider(ctx context.Context, to string) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	res, err := s.attempts.Allow(ctx, to)
-	if err != nil {
-		return err
-	}
-	if !res.Allowed {
-		return &limiter.RefusedError{Result: res}
-	}
-	_, err = s.provider.Wait(ctx, "all")
-	return err
-}
-
-// why lists the limits that refuse a number now.
+// why lists the number's own limits that refuse it a code now.
 func (s *smsService) why(ctx context.Context, number string) (reasons []string, err error) {
 	for _, read := range []func(context.Context, string) ([]limiter.Usage, error){
-		s.byNumber.Usage, s.attempts.Usage, s.signIn.Usage, s.confirm.Usage, s.offers.Usage,
+		s.byNumber.Usage, s.codeAttempts.Usage, s.signIn.Usage, s.confirm.Usage,
 	} {
 		usage, err := read(ctx, number)
 		if err != nil {
@@ -129,40 +129,8 @@ func (s *smsService) why(ctx context.Context, number string) (reasons []string, 
 	return reasons, nil
 }
 
-// unlock lets a number get codes again.
+// unlock clears those limits.
 func (s *smsService) unlock(ctx context.Context, number string) error {
 	return errors.Join(s.signIn.Unlock(ctx, number), s.confirm.Unlock(ctx, number),
-		s.byNumber.Reset(ctx, number), s.attempts.Reset(ctx, number))
-}
-
-// Codes and offers share one cap for each number, and one rate at the provider.
-func Example_smsService() {
-	ctx, pool := context.Background(), stoppedPool()
-	defer flushAtShutdown(pool)
-	sms, inbox := newSMSServiceWithInbox(pool)
-	const typed, ip, cookie = "137 1234 5678", "203.0.113.7", "this browser's cookie"
-
-	byIP := must(limiter.New(pool, "login-ip", limiter.Policy{limiter.Sliding(30, time.Hour)}))
-	target := limiter.Target{To: typed, Purpose: "login", Session: cookie}
-	err := sms.sendCode(ctx, sms.signIn, target, "Your sign-in code is ", byIP.For(ip))
-
-	digits := inbox.lastCode() // as typed, in the next request
-	signedIn := sms.signIn.Verify(ctx, target, digits, byIP.For(ip)) == nil
-
-	fmt.Println(err, signedIn)
-	for range 3 {
-		fmt.Println(sms.sendOffer(ctx, "+86 137 1234 5678", "Tea is half price today."))
-	}
-	for _, reason := range must(sms.why(ctx, typed)) {
-		fmt.Println(reason)
-	}
-	fmt.Println(sms.unlock(ctx, typed), sms.sendCode(ctx, sms.signIn, target, "Your sign-in code is ", byIP.For(ip)))
-	// Output:
-	// <nil> true
-	// <nil>
-	// <nil>
-	// limiter: refused by rule "daytime" of "sms-offers"; retry after 1h0m0s
-	// login.sends (cooldown): 1 of 1 used; wait 1m0s
-	// sms-offers (daytime): 2 of 2 used; wait 1h0m0s
-	// <nil> <nil>
+		s.byNumber.Reset(ctx, number), s.codeAttempts.Reset(ctx, number))
 }

@@ -198,18 +198,19 @@ func Example_chargingARetryOnce() {
 
 	seen := must(limiter.New(pool, "seen", limiter.Policy{limiter.Window(1, 24*time.Hour)}))
 
+	isRepeat := func(s limiter.Status) bool { return s.Limiter == "seen" && s.RetryAfter > 0 }
 	submit := func(tenant, idempotencyKey string) string {
-		var requests []limiter.Request
+		requests := []limiter.Request{quota.For(tenant)}
 		if idempotencyKey != "" {
 			requests = append(requests, seen.For(strconv.Quote(tenant)+idempotencyKey))
 		}
-		res, err := limiter.AllowAll(ctx, append(requests, quota.For(tenant))...)
+		res, err := limiter.AllowAll(ctx, requests...)
 		switch {
 		case err != nil: // an outage, or a key that is too long
 			return "failed"
 		case res.Allowed:
 			return "charged"
-		case idempotencyKey != "" && res.Rules[0].RetryAfter > 0:
+		case slices.ContainsFunc(res.Rules, isRepeat):
 			return "a repeat"
 		}
 		return "over quota"

@@ -135,7 +135,8 @@ func WithShardKey(f func(subject string) string) Option {
 // WithFailOpen admits calls, marked Degraded, during an outage. An outage needs
 // evidence from the network that Redis is not serving, such as refused connections
 // or silence. Any other failure, such as a wrong password or overload, still returns
-// its error, and so does every call that is not a decision. docs/operations.md lists them.
+// its error, and so do Usage and every update, such as Charge or Settle.
+// docs/operations.md lists the faults.
 //
 // Set [WithTimeout] below your request deadline. If the context expires first,
 // the call returns the context's error and does not fail open.

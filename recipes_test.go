@@ -70,6 +70,7 @@ func TestTheRecipesWorkTogetherOnOnePool(t *testing.T) {
 				pool := open(t)
 				stoppedPool = func() limiter.Pool { return pool }
 				for _, name := range order {
+					refillProvidersBucket(t, pool)
 					assert.Equal(t, want[name], printedBy(t, recipes[name]), name)
 				}
 			}
@@ -105,4 +106,10 @@ func printedBy(t *testing.T, example func()) string {
 	os.Stdout = stdout
 	require.NoError(t, file.Close())
 	return string(must(os.ReadFile(file.Name())))
+}
+
+// refillProvidersBucket does what a quarter of a second would, if the clock did not stand still.
+func refillProvidersBucket(t *testing.T, pool limiter.Pool) {
+	sms, _ := newSMSServiceWithInbox(pool)
+	require.NoError(t, sms.provider.Reset(t.Context(), "all"))
 }

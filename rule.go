@@ -25,8 +25,8 @@ type Policy []Rule
 // is never an outage. Its panic reaches the goroutine that called the limiter or,
 // in a settlement that is repeated in the background, counts as an error.
 //
-// The subject is normalised. The time is this host's, or Redis's if that turns out
-// to be outside a [Between]. A Rule may be asked several times in one call, about
+// The subject is normalised. The time is this host's. If Redis's clock is outside
+// a [Between], it is Redis's. A Rule may be asked several times in one call, about
 // different times. So it must have no side effects, and be safe for concurrent use.
 type Rule interface {
 	Limit(ctx context.Context, subject string, now time.Time) (Limit, error)

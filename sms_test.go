@@ -97,19 +97,27 @@ func TestWorkersKeepTheProvidersRateAndCodesPassACampaign(t *testing.T) {
 		}
 		time.Sleep(5 * time.Second)
 		sms := newService()
-		for i := range 50 {
+		for i := range 350 { // 35 a second
 			workers.Go(func() {
+				began := time.Now()
 				assert.NoError(t, sms.sendCode(t.Context(), sms.signIn, limiter.Target{To: fmt.Sprintf("137%08d", i)}, ""))
+				assert.Equal(t, began, time.Now(), "a code does not wait")
+			})
+			time.Sleep(time.Second / 35)
+		}
+		for i := range 50 { // all at once
+			workers.Go(func() {
+				assert.NoError(t, sms.sendCode(t.Context(), sms.signIn, limiter.Target{To: fmt.Sprintf("138%08d", i)}, ""))
 			})
 		}
 		workers.Wait()
 
 		calls := provider.calls
-		require.Len(t, calls, 1050)
+		require.Len(t, calls, 1400)
 		for i := 50; i < len(calls); i++ {
 			require.Greater(t, calls[i].Sub(calls[i-50]), time.Second, "51 calls in a second")
 		}
-		assert.Less(t, calls[len(calls)-1].Sub(calls[0]), 35*time.Second)
+		assert.Less(t, calls[len(calls)-1].Sub(calls[0]), 35*time.Second, "the rate is reached")
 	})
 }
 
@@ -126,4 +134,17 @@ func TestOnlyAMessageThatWasNotSentIsRefundedAndItsAttemptIsNot(t *testing.T) {
 			assert.Equal(t, errors.Is(failure, errNotSent), must(sms.byNumber.Usage(t.Context(), owner.To))[0].Used == 0)
 		})
 	}
+}
+
+func TestARejectedOfferTakesNoAttemptFromCodes(t *testing.T) {
+	withSMS(t, func(t *testing.T, newService func() *smsService, provider *fakeProvider) {
+		sms := newService()
+		provider.err = errNotSent
+		for range 30 {
+			require.Error(t, sms.sendOffer(t.Context(), owner.To, ""))
+		}
+		assert.Len(t, provider.calls, 3)
+		provider.err = nil
+		assert.NoError(t, sms.sendCode(t.Context(), sms.signIn, owner, ""))
+	})
 }

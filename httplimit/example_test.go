@@ -58,8 +58,9 @@ func ExampleMiddlewareAll() {
 		return []limiter.Request{tokens.For(tenantOf(r)).Cost(500), global.For("all")}, nil
 	})
 	handler := limit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		used := generate(w, r)
 		res, _ := httplimit.ResultFrom(r.Context())
+		defer func() { _ = res.Refund(r.Context()) }() // if the work fails or panics; after Settle, it does nothing
+		used := generate(w, r)
 		if err := res.Settle(r.Context(), tokens.For(tenantOf(r)).Cost(used)); err != nil {
 			log.Println(err) // after ErrUnavailable, the library repeats it
 		}

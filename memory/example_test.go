@@ -32,7 +32,7 @@ func Example() {
 	// 12:00AM true 0s <nil>
 }
 
-// The README quotes this test.
+// docs/limits.md quotes this test.
 func TestTheSecondMessageWaitsAMinute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sms, err := limiter.New(memory.NewPool(), "sms", limiter.Policy{limiter.Cooldown(time.Minute)})

@@ -163,9 +163,11 @@ func serve(server *http.Server, pool limiter.Pool) {
 		}
 	}()
 	<-signals
-	ctx, cancel := context.WithTimeout(context.Background(), 25*time.Second)
+	draining, cancel := context.WithTimeout(context.Background(), 15*time.Second)
 	defer cancel()
-	if err := errors.Join(server.Shutdown(ctx), limiter.Flush(ctx, pool)); err != nil {
+	flushing, cancel := context.WithTimeout(context.Background(), 25*time.Second)
+	defer cancel()
+	if err := errors.Join(server.Shutdown(draining), limiter.Flush(flushing, pool)); err != nil {
 		log.Print(err)
 	}
 }

@@ -117,23 +117,14 @@ func (a *app) serve(handle func(*visit) error, retry string) http.HandlerFunc {
 }
 
 // identify fills in the visit's session.
-func (a *app) identify(v *visit) error {
+func (a *app) identify(v *visit) (err error) {
 	if token := a.sessionCookie.get(v.r); token != "" {
-		return a.resume(v, token)
+		v.session, err = a.sessions.load(v.r.Context(), token)
+		return err
 	}
 	v.session = newSession(rand.Text())
 	a.sessionCookie.set(v.w, v.session.token)
 	return nil
-}
-
-// resume fills in the session of a token that the browser has sent.
-func (a *app) resume(v *visit, token string) (err error) {
-	ctx := context.WithoutCancel(v.r.Context())
-	v.session, err = a.sessions.load(ctx, token)
-	if err != nil || v.session.Pending == nil {
-		return err
-	}
-	return a.completeSignIn(ctx, v)
 }
 
 func (a *app) caller(v *visit, number string) caller {

@@ -11,6 +11,9 @@ import (
 
 // home shows the step that this tab has reached.
 func (a *app) home(v *visit) error {
+	if err := a.sessions.endPrevious(v.r.Context(), v.session); err != nil {
+		return err
+	}
 	var number string
 	if i, err := strconv.Atoi(v.r.FormValue("n")); err == nil && i >= 0 && i < len(v.session.Sent) {
 		number = v.session.Sent[i].Phone
@@ -47,9 +50,9 @@ func (a *app) back(v *visit) error {
 // logout clears the session cookie even if Redis is down, and keeps the device cookie.
 func (a *app) logout(w http.ResponseWriter, r *http.Request) {
 	a.sessionCookie.clear(w)
-	v := &visit{w: w, r: r}
-	token := a.sessionCookie.get(r)
-	if err := errors.Join(a.resume(v, token), a.sessions.end(context.WithoutCancel(r.Context()), token)); err != nil {
+	ctx := context.WithoutCancel(r.Context())
+	current, err := a.sessions.load(ctx, a.sessionCookie.get(r))
+	if err := errors.Join(err, a.sessions.endPrevious(ctx, current), a.sessions.end(ctx, current.token)); err != nil {
 		slog.Error("a signed-out session stays in Redis until it expires", "err", err)
 	}
 	http.Redirect(w, r, "/", http.StatusSeeOther)
@@ -73,10 +76,15 @@ func (a *app) askForCode(v *visit, number string, httpStatus int, problem string
 	if err != nil {
 		return err
 	}
+	nonce, err := a.sessions.nonce(v.r.Context(), v.session.token, number)
+	if err != nil {
+		return err
+	}
+	hasCode := status.ExpiresIn > 0 && !v.session.sentTo(number).Undelivered
 	v.Phone = number
 	v.URL = v.codeURL(number)
 	v.Sent = v.session.sentTo(number)
 	v.ResendIn = wait(status.RetryAfter)
-	v.Expired = status.ExpiresIn == 0 || v.Sent.Undelivered
+	v.Expired = !hasCode && nonce == "" // after a lost reply, the same digits still work
 	return v.show(codePage, httpStatus, problem)
 }

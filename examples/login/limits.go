@@ -19,6 +19,7 @@ type limits struct {
 	trusted, untrusted sendLimits
 	guessesByIP        *limiter.Limiter // only for browsers with no token
 	attempts           *limiter.Limiter // calls of the provider for each number, which no refund gives back
+	signIns, laterTaps *limiter.Limiter // see signin.go
 
 	reviewer     string           // the number with a fixed code, or empty
 	reviewerByIP *limiter.Limiter // Issue skips the other limits for that number
@@ -59,7 +60,7 @@ func newLimits(pool limiter.Pool, secrets secrets, reviewer reviewer) (*limits, 
 	daily := func(n int) limiter.Limit { return limiter.Sliding(n, 24*time.Hour) }
 
 	l := limits{reviewer: reviewer.number}
-	var errs [8]error
+	var errs [10]error
 	l.codes, errs[0] = limiter.NewCodes(pool, "login", limiter.CodesConfig{
 		Secrets: secrets.codes,
 		TTL:     codeLife,
@@ -74,6 +75,8 @@ func newLimits(pool limiter.Pool, secrets secrets, reviewer reviewer) (*limits, 
 	l.trusted.caps, errs[5] = newCapSet(pool, "login-trusted", trustedShare, hashed)
 	l.untrusted.caps, errs[6] = newCapSet(pool, "login-untrusted", 1-trustedShare, hashed)
 	l.attempts, errs[7] = limiter.New(pool, "login-attempts", limiter.Policy{hourly(20)}, hashed)
+	l.signIns, errs[8] = limiter.New(pool, "login-sign-ins", limiter.Policy{limiter.Concurrent(1, 10*time.Second)})
+	l.laterTaps, errs[9] = limiter.New(pool, "login-later-taps", limiter.Policy{limiter.Window(5, codeLife)})
 	return &l, errors.Join(errs[:]...)
 }
 
@@ -148,23 +151,11 @@ func (l *limits) status(ctx context.Context, c caller) (limiter.CodeStatus, erro
 	return status, err
 }
 
-// check returns a new device token if the code is right. The code stays live until useUp.
-func (l *limits) check(ctx context.Context, c caller, typed string) (deviceToken string, err error) {
+// verify returns nil if the code is right, and uses it up.
+func (l *limits) verify(ctx context.Context, c caller, typed string) error {
 	own, err := l.of(ctx, c)
 	if err != nil {
-		return "", err
-	}
-	if err := own.codes.Check(ctx, c.target, typed, own.guesses...); err != nil {
-		return "", err
-	}
-	return l.codes.Remember(c.target.To)
-}
-
-// useUp ends a code that check has accepted. It is no error if the code has expired, or was replaced.
-func (l *limits) useUp(ctx context.Context, c caller, typed string) error {
-	err := l.codes.Device(c.deviceToken).Verify(ctx, c.target, typed)
-	if errors.Is(err, limiter.ErrUnavailable) {
 		return err
 	}
-	return nil
+	return own.codes.Verify(ctx, c.target, typed, own.guesses...)
 }

@@ -107,9 +107,11 @@ func run(addr string, cfg config) (err error) {
 
 // shutDown waits for the requests in progress, and for their refunds.
 func shutDown(server *http.Server, pool limiter.Pool) error {
-	ctx, cancel := context.WithTimeout(context.Background(), 25*time.Second)
+	draining, cancel := context.WithTimeout(context.Background(), 15*time.Second)
 	defer cancel()
-	return errors.Join(server.Shutdown(ctx), limiter.Flush(ctx, pool))
+	flushing, cancel := context.WithTimeout(context.Background(), 25*time.Second)
+	defer cancel()
+	return errors.Join(server.Shutdown(draining), limiter.Flush(flushing, pool))
 }
 
 // readSecrets reads LOGIN_SECRET, and the list in LOGIN_CODE_SECRETS, which may be empty.

@@ -59,7 +59,8 @@ func (a *app) send(v *visit) error {
 // keeps one number from calling it every few seconds.
 func (a *app) attempt(ctx context.Context, code limiter.Code) error {
 	if res, err := a.limits.attempts.Allow(ctx, code.To); !res.Allowed {
-		return errors.Join(errRejected, err)
+		slog.Warn("the provider was not called", "wait", res.RetryAfter, "err", err)
+		return errRejected
 	}
 	return a.deliver(ctx, code.To, fmt.Sprintf("%s is your sign-in code. Do not share it.", code.Digits()))
 }

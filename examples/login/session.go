@@ -20,8 +20,8 @@ type session struct {
 	Sent []sentCode
 	// Latest is the number that a new tab asks the code for.
 	Latest string
-	// Pending is the latest sign-in, until the browser has come back with this session's token.
-	Pending *pendingSignIn
+	// Previous is the token from before the sign-in.
+	Previous string
 }
 
 func newSession(token string) session { return session{token: token, ID: token} }
@@ -76,6 +76,13 @@ func (s *session) unrecord(code limiter.Code, earlier sentCode) {
 	s.Sent[i].Resent = false
 	s.Sent[i].Accepted = earlier.Accepted
 	s.Sent[i].Undelivered = earlier.Undelivered || !code.Resent
+}
+
+// signedIn returns the session that follows s, once the number's code has been verified.
+func (s session) signedIn(token, number string) session {
+	next := session{token: token, ID: s.ID, User: number, Sent: slices.Clone(s.Sent), Previous: s.token}
+	next.forget(number)
+	return next
 }
 
 // forget stops asking for the code of a number.

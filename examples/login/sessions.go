@@ -82,6 +82,34 @@ func (s sessions) end(ctx context.Context, token string) error {
 	return err
 }
 
+// nonceKey is where a sign-in leaves its nonce for a later tap: see signin.go.
+func nonceKey(token, number string) string {
+	return fmt.Sprintf("login:nonce:%x", sha256.Sum256(fmt.Appendf(nil, "%q %q", token, number)))
+}
+
+func (s sessions) saveNonce(ctx context.Context, token, number, nonce string) error {
+	_, err := s.do(ctx, "SET", nonceKey(token, number), nonce, "PX", codeLife.Milliseconds())
+	return err
+}
+
+// nonce returns "" unless the token has just signed in with the number.
+func (s sessions) nonce(ctx context.Context, token, number string) (string, error) {
+	nonce, err := redis.String(s.do(ctx, "GET", nonceKey(token, number)))
+	if errors.Is(err, redis.ErrNil) {
+		return "", nil
+	}
+	return nonce, err
+}
+
+// endPrevious ends what the browser had before it signed in.
+func (s sessions) endPrevious(ctx context.Context, current session) error {
+	if current.Previous == "" {
+		return nil
+	}
+	_, err := s.do(ctx, "DEL", sessionKey(current.Previous), nonceKey(current.Previous, current.User))
+	return err
+}
+
 func (s sessions) do(ctx context.Context, command string, args ...any) (any, error) {
 	conn, err := s.pool.GetContext(ctx)
 	if err != nil {

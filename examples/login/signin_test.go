@@ -3,6 +3,7 @@ package main
 import (
 	"net/http"
 	"net/url"
+	"sync"
 	"testing"
 	"time"
 
@@ -26,14 +27,15 @@ func TestASecondTapSignsInAfterALostReply(t *testing.T) {
 	answered := verifyAndLoseTheReply(t, b, s.lastCode())
 
 	b.app = s.second
-	assert.Contains(t, b.verify(number, s.lastCode()).text(), "signed in as "+number)
+	assert.Contains(t, b.get("/").text(), "Enter your code", "after a reload")
+	assert.Contains(t, b.verify(number, s.lastCode()+" ").text(), "signed in as "+number)
 	assert.Contains(t, b.cookies, deviceCookie)
 	assert.Contains(t, answered.get("/").text(), "signed in as", "if the first reply comes after all")
 	b.post("/logout", "")
 	assert.Contains(t, answered.get("/").text(), "Mobile number", "both taps made one session")
 }
 
-func TestAPlantedCookieHasOnlyTheCodesAttempts(t *testing.T) {
+func TestAPlantedCookieHasFiveTriesAtTheDigits(t *testing.T) {
 	s := newSite(t)
 	b := s.browser(home)
 	b.send(number)
@@ -41,28 +43,58 @@ func TestAPlantedCookieHasOnlyTheCodesAttempts(t *testing.T) {
 	answered := verifyAndLoseTheReply(t, b, s.lastCode())
 
 	assert.NotContains(t, planted.get("/").text(), "signed in")
-	assert.NotContains(t, planted.verify(number, "").text(), "signed in")
-	for range 5 {
-		assert.Contains(t, planted.verify(number, wrong(s.lastCode())).text(), "Wrong code")
+	for _, typed := range []string{"", "x", wrong(s.lastCode()), wrong(s.lastCode()), wrong(s.lastCode()), s.lastCode()} {
+		assert.Equal(t, http.StatusBadRequest, planted.verify(number, typed).status)
 	}
-	assert.Contains(t, planted.verify(number, s.lastCode()).text(), "no longer good")
 	assert.Contains(t, answered.get("/").text(), "signed in as")
 }
 
-func TestACodeIsUsedUpOnceTheBrowserHasItsNewCookie(t *testing.T) {
-	for name, comeBack := range map[string]func(*browser){
-		"for a page":  func(b *browser) { b.get("/") },
-		"to sign out": func(b *browser) { b.post("/logout", "") },
+func TestTheOldCookieAndTheDigitsStopWorking(t *testing.T) {
+	for name, then := range map[string]func(s *site, answered *browser){
+		"the reply arrives":    func(_ *site, b *browser) { b.get("/") },
+		"the person signs out": func(_ *site, b *browser) { b.post("/logout", "") },
+		"a code's life passes": func(s *site, _ *browser) { s.Advance(codeLife) },
 	} {
 		s := newSite(t)
 		old := s.browser(home)
 		old.send(number)
 		code := s.lastCode()
-		comeBack(verifyAndLoseTheReply(t, old, code))
+		then(s, verifyAndLoseTheReply(t, old, code))
 		assert.Contains(t, old.verify(number, code).text(), "no longer good", name)
 
 		s.Advance(time.Minute)
 		old.send(number)
 		assert.NotEqual(t, code, s.lastCode(), "a live code would be sent again")
 	}
+}
+
+func TestTwoTapsAtOnceBothSignIn(t *testing.T) {
+	s := newSite(t)
+	for i := range 10 {
+		s.Advance(day)
+		b := s.browser(home)
+		b.send(number)
+		taps := []*browser{b, b.copy()}
+		taps[1].app = s.second
+		var tapping sync.WaitGroup
+		for _, tap := range taps {
+			tapping.Go(func() { tap.exchange(http.MethodPost, "/verify", url.Values{"code": {s.lastCode()}}) })
+		}
+		tapping.Wait()
+		for _, tap := range taps {
+			require.Contains(t, tap.get("/").text(), "signed in as", i)
+		}
+	}
+}
+
+func TestASecondTapNeedsNoGuessOfTheIPAddress(t *testing.T) {
+	s := newSite(t)
+	b := s.browser(home)
+	b.send(otherNumber)
+	for range 14 {
+		b.verify(otherNumber, wrong(s.lastCode()))
+	}
+	b.send(number)
+	verifyAndLoseTheReply(t, b, s.lastCode())
+	assert.Contains(t, b.verify(number, s.lastCode()).text(), "signed in as")
 }

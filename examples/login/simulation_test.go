@@ -174,7 +174,8 @@ func (s *simulation) run(b bot) (botSent, usersRefused float64) {
 					refused[r.user] = true
 				}
 			case r.user < 0:
-				r.deviceToken, err = s.limits.check(s.t.Context(), r.caller, code.Digits())
+				require.NoError(s.t, s.limits.verify(s.t.Context(), r.caller, code.Digits()))
+				r.deviceToken, err = s.limits.codes.Remember(code.To)
 				require.NoError(s.t, err)
 				sent = append(sent, r.caller)
 			}

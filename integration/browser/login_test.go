@@ -192,7 +192,7 @@ func TestBackAfterSigningInShowsTheSignedInPage(t *testing.T) {
 		require.Contains(t, tab.press("in", site.nextCode()+kb.Enter), "signed in as")
 
 		for range 4 { // to the code page, the form, the other number's code page, and the first form
-			tab.eval("document.body.innerText = '', setTimeout(() => history.back(), 100)")
+			tab.eval("document.querySelector('#user').textContent = '', setTimeout(() => history.back(), 100)")
 			tab.awaitText("signed in as +8613512345678")
 		}
 	}

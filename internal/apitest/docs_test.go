@@ -96,8 +96,8 @@ func TestTheFirstPagesNeedNoAdvancedWords(t *testing.T) {
 
 func TestTheCommandsForOtherLanguagesShareTheCounters(t *testing.T) {
 	manual := readAll(t, "docs/operations.md")[filepath.Join(root, "docs/operations.md")]
-	commands := regexp.MustCompile("`((?:GET|SET|INCR) rl:.*?)`").FindAllStringSubmatch(manual, -1)
-	require.Len(t, commands, 5)
+	commands := regexp.MustCompile("`((?:EXISTS|SET|INCRBY|GET) rl:.*?)`").FindAllStringSubmatch(manual, -1)
+	require.Len(t, commands, 6)
 	const number = "+8613512345678"
 	policy := Policy{Daily(10, time.FixedZone("Shanghai", 8*60*60)), Cooldown(minute), Blocklist()}
 

@@ -80,7 +80,7 @@ func answerInOneStep(ctx context.Context, q *query, within *timeout, d *Decision
 	}
 	answered, err := s.applyOrFallBack(ctx, within)
 	if err != nil {
-		within.Timeout = s.tx.Timeout // as started, in case the call is made again, across shards
+		within.Timeout = s.tx.Timeout // the store has started its copy, and the call may go on across shards
 		return err
 	}
 	d.collect(ctx, q, answered)
@@ -146,6 +146,10 @@ func (d *Decision) collect(ctx context.Context, q *query, steps ...*step) {
 	for _, s := range steps {
 		d.Admitted = d.Admitted && s.out.Admitted
 		d.Readings = s.appendReadings(d.Readings)
+		d.lookahead = max(d.lookahead, s.lookahead)
+		if s.tx.Code != nil {
+			d.Code = s.out.Code
+		}
 		if s.outage != nil {
 			d.Outage = cmp.Or(d.Outage, s.outage)
 			d.onShare = append(d.onShare, s.group...)
@@ -154,8 +158,6 @@ func (d *Decision) collect(ctx context.Context, q *query, steps ...*step) {
 	if len(steps) > 1 {
 		slices.SortStableFunc(d.Readings, func(a, b Reading) int { return cmp.Compare(a.Request, b.Request) })
 	}
-	d.Code = steps[len(steps)-1].out.Code
-	d.lookahead = steps[0].lookahead
 	if d.Outage != nil {
 		d.degrade(q.requests)
 		for _, s := range steps {

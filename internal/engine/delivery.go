@@ -20,8 +20,8 @@ type delivery struct {
 	era     era
 	whole   part
 
-	// remade has the requests of limiters that were made again after the decision. Their cached refusals are dropped too.
-	remade []Request
+	// alsoCached has more requests whose cached refusals are dropped: a limiter may have been made again since the decision.
+	alsoCached []Request
 	// onLoss, if set, hears that the pool has given the update up, when no caller can be told.
 	onLoss   LossFunc
 	lossTold sync.Once

@@ -7,6 +7,7 @@
 // readings. Start at [Allow] in decision.go. A step (step.go) is the part of a
 // decision that fits in one transaction, and shards.go runs several steps.
 // cache.go and wait.go stand in front of that path, and usage.go reads more with one step.
+// early.go charges a waiter before its bucket has room, and logs.go bounds what a call adds to Sliding logs.
 // late.go refunds an admission whose reply came after its caller had left.
 //
 // An update is about work that is done or running. It never refuses, and it has

@@ -71,7 +71,7 @@ func (p *part) try(ctx context.Context, within *timeout) (sent bool, err error) 
 		sent = true
 		p.sendForCaller(ctx, within)
 	}
-	if p.parts != nil {
+	if p.parts != nil { // it was split, perhaps just now
 		sent = p.tryParts(ctx, within)
 	}
 	return sent, p.err
@@ -150,7 +150,7 @@ func (p *part) attempt(ctx context.Context, within *timeout, set *changeSet) {
 		p.clock = Clock{now: set.clock.now}
 	}
 	forgetRefusals(p.changes)
-	forgetRefusalsOf(p.delivery.remade)
+	forgetRefusalsOf(p.delivery.alsoCached)
 	switch {
 	case p.err == nil:
 		p.end(nil)

@@ -28,7 +28,7 @@ func (a *Admission) Settle(ctx context.Context, actual []Request, onLoss LossFun
 	for _, r := range actual {
 		if r.Limiter.refusals != nil { // a credit goes through the limiter that was charged, and this may be a newer one
 			r.ownSubject()
-			d.remade = append(d.remade, r)
+			d.alsoCached = append(d.alsoCached, r)
 		}
 	}
 	switch c := a.correct(&correction{d, costs}); {

@@ -62,14 +62,13 @@ func peekInParallel(ctx context.Context, within timeout, steps []*step) error {
 // the earlier ones are rolled back. So it can briefly refuse too much, but it
 // never admits too much.
 func chargeInOrder(ctx context.Context, within timeout, steps []*step) error {
-	extended := within
-	extended.Extend(within.Length / 4)
+	extended := within.Extended(within.Length / 4)
 	for i := range steps {
 		if err := chargeStep(ctx, within, steps, i); err != nil {
 			return err
 		}
 		if steps[i].outage != nil { // a silent shard may have used all the time
-			within = extended
+			within.Timeout = extended
 		}
 		if !steps[i].out.Admitted {
 			return completeRefusal(ctx, within, steps[:i], steps[i+1:])

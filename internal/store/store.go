@@ -71,7 +71,7 @@ type Tx struct {
 	From, To int64
 	// Forecast asks for Reading.Next.
 	Forecast bool
-	// Owner identifies the limiter, so that limiters can take turns.
+	// Owner identifies the Limiter or Codes, so that those can take turns.
 	Owner uint64
 	// Timeout is the call's. Silence that lasts for most of its length is an outage.
 	Timeout Timeout

@@ -12,7 +12,7 @@ type Timeout struct {
 	deadline time.Time // zero until it has started
 }
 
-// Deadline returns when to give up, given a recent reading of the clock.
+// Deadline returns when to give up. If the timeout has not started, it starts at now.
 func (t *Timeout) Deadline(now time.Time) time.Time {
 	if t.deadline.IsZero() {
 		t.deadline = now.Add(t.Length)
@@ -20,7 +20,7 @@ func (t *Timeout) Deadline(now time.Time) time.Time {
 	return t.deadline
 }
 
-// Left returns the time until the deadline.
+// Left returns the time until the deadline. It starts the timeout too.
 func (t *Timeout) Left() time.Duration {
 	now := time.Now()
 	return t.Deadline(now).Sub(now)
@@ -29,5 +29,7 @@ func (t *Timeout) Left() time.Duration {
 // Start fixes the deadline, so that copies of t share it.
 func (t *Timeout) Start() { t.Deadline(time.Now()) }
 
-// Extend moves the deadline of a timeout that has started.
-func (t *Timeout) Extend(d time.Duration) { t.deadline = t.deadline.Add(d) }
+// Extended returns a copy whose deadline is later by d. It starts the timeout too.
+func (t *Timeout) Extended(d time.Duration) Timeout {
+	return Timeout{t.Length, t.Deadline(time.Now()).Add(d)}
+}
