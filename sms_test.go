@@ -132,6 +132,10 @@ func TestOnlyAMessageThatWasNotSentIsRefundedAndItsAttemptIsNot(t *testing.T) {
 			}
 			assert.Len(t, provider.calls, calls)
 			assert.Equal(t, errors.Is(failure, errNotSent), must(sms.byNumber.Usage(t.Context(), owner.To))[0].Used == 0)
+
+			provider.err = nil
+			require.NoError(t, sms.unlock(t.Context(), owner.To))
+			assert.NoError(t, sms.sendCode(t.Context(), sms.signIn, owner, ""))
 		})
 	}
 }
@@ -146,5 +150,15 @@ func TestARejectedOfferTakesNoAttemptFromCodes(t *testing.T) {
 		assert.Len(t, provider.calls, 3)
 		provider.err = nil
 		assert.NoError(t, sms.sendCode(t.Context(), sms.signIn, owner, ""))
+	})
+}
+
+func TestACodeThatWouldWaitTooLongIsRefunded(t *testing.T) {
+	withSMS(t, func(t *testing.T, newService func() *smsService, provider *fakeProvider) {
+		sms := newService()
+		require.NoError(t, sms.provider.Charge(t.Context(), "all", 1000))
+		assert.ErrorIs(t, sms.sendCode(t.Context(), sms.signIn, owner, ""), errNotSent)
+		assert.Empty(t, provider.calls)
+		assert.Zero(t, must(sms.byNumber.Usage(t.Context(), owner.To))[0].Used)
 	})
 }

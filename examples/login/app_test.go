@@ -328,7 +328,7 @@ func TestARejectedResendIsNeverShownAsSent(t *testing.T) {
 
 	s.Advance(time.Minute)
 	assert.Contains(t, b.send(number).text(), "could not be sent")
-	assert.Contains(t, b.get(page.url).text(), "Enter your code", "the first message has it")
+	assert.Contains(t, b.get(page.url).text(), "We sent it", "the first message has it")
 	assert.NotContains(t, b.get(page.url).html, `id="notice"`)
 
 	s.Advance(5*time.Minute - time.Second) // too late for the same digits
