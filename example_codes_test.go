@@ -31,7 +31,8 @@ func Example_codes() {
 	}
 	number, err := phone.Normalize("136 1234 5678", "CN", "CN") // one spelling, and only in China
 	if err != nil {
-		panic(err)
+		fmt.Println(err) // it says what is wrong with the number
+		return
 	}
 	target := limiter.Target{To: number, Purpose: "login", Session: cookie}
 	if code, err := codes.Issue(ctx, target, sms.For(number)); err == nil { // a refusal is a *limiter.RefusedError

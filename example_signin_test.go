@@ -140,7 +140,11 @@ func Example_changingANumber() {
 	const ip = "203.0.113.7"
 	byIP := must(limiter.New(pool, "login-ip", limiter.Policy{limiter.Sliding(30, time.Hour)}))
 
-	newNumber := must(normalize(typed)) // refuse it if it is user.Number
+	newNumber, err := normalize(typed)
+	if err != nil || newNumber == user.Number {
+		fmt.Println("ask for another number")
+		return
+	}
 	targets := func() (from, to limiter.Target) {
 		from = user.target("change number", cookie+" to "+newNumber)
 		to = from

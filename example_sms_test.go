@@ -15,7 +15,10 @@ import (
 // A sendFunc calls your provider. Its error matches errNotSent only if the message certainly was not sent.
 type sendFunc func(ctx context.Context, to, text string) error
 
-var errNotSent = errors.New("the message was not sent")
+var (
+	errNotSent   = errors.New("the message was not sent")
+	errMaybeSent = errors.New("the message may have been sent")
+)
 
 var normalize = phone.Normalizer("CN", "CN") // add the countries that you send to
 
@@ -57,7 +60,7 @@ func (s *smsService) sendCode(ctx context.Context, codes *limiter.Codes, t limit
 	waiting, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
 	if _, err := s.provider.Wait(waiting, "all"); err != nil {
-		return errors.Join(errNotSent, err, code.Refund(ctx))
+		return errors.Join(err, code.Refund(ctx))
 	}
 	return s.deliver(ctx, code.To, text+code.Digits(), s.codeAttempts, code.Refund)
 }
@@ -99,16 +102,18 @@ func (s *smsService) deliver(ctx context.Context, to, text string, attempts *lim
 	defer cancel()
 	res, err := attempts.Allow(ctx, to)
 	if err != nil {
-		return errors.Join(errNotSent, err, refund(ctx))
+		return errors.Join(err, refund(ctx))
 	}
 	if !res.Allowed {
 		return errors.Join(&limiter.RefusedError{Result: res}, refund(ctx))
 	}
-	err = s.send(ctx, to, text)
-	if errors.Is(err, errNotSent) { // after a timeout, the message may have gone
+	switch err := s.send(ctx, to, text); {
+	case errors.Is(err, errNotSent):
 		return errors.Join(err, refund(ctx))
+	case err != nil: // as after a timeout
+		return errors.Join(errMaybeSent, err)
 	}
-	return err
+	return nil
 }
 
 // why lists the number's own limits that refuse it a code now.

@@ -8,6 +8,7 @@ import (
 	"math"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,15 +26,15 @@ func Example_globalLimit() {
 	global := must(limiter.New(pool, "global", limiter.Policy{limiter.Window(50_000, time.Second)}, limiter.WithPrefetch()))
 	byUser := must(limiter.New(pool, "user", limiter.Policy{limiter.Window(100, time.Minute)}))
 
-	admit := func(user string) limiter.Result {
-		return must(limiter.AllowAll(ctx, byUser.For(user), global.For("all")))
+	admit := func(user string) (limiter.Result, error) {
+		return limiter.AllowAll(ctx, byUser.For(user), global.For("all"))
 	}
 
 	for range 100 {
-		admit("alice")
+		must(admit("alice"))
 	}
-	refused := admit("alice")
-	fmt.Println(refused.Allowed, refused.Limiter, admit("bob").Allowed)
+	refused := must(admit("alice"))
+	fmt.Println(refused.Allowed, refused.Limiter, must(admit("bob")).Allowed)
 	// Output: false user true
 }
 
@@ -142,14 +143,16 @@ func Example_pacingAnUpstream() {
 
 // A client that goes on after 20 refusals is banned for an hour, and the ban then ends.
 func Example_banning() {
-	pool, byIP := stoppedPool(), httplimit.ByIP()
+	pool := stoppedPool()
+	var proxies []netip.Prefix
 	hello := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "hello") })
 
 	site := must(limiter.New(pool, "site", limiter.Policy{limiter.Window(100, time.Minute), limiter.Blocklist()}))
 	strikes := must(limiter.New(pool, "strikes", limiter.Policy{limiter.Window(20, 10*time.Minute)}))
 
+	clientIP := httplimit.ByIP(proxies...)
 	addStrike := func(r *http.Request) error {
-		key, err := byIP(r)
+		key, err := clientIP(r)
 		if err != nil {
 			return err
 		}
@@ -159,7 +162,7 @@ func Example_banning() {
 		}
 		return site.Block(ctx, key, time.Hour)
 	}
-	handler := httplimit.Middleware(site, byIP, httplimit.WithRefusal(func(w http.ResponseWriter, r *http.Request, res limiter.Result) {
+	handler := httplimit.Middleware(site, clientIP, httplimit.WithRefusal(func(w http.ResponseWriter, r *http.Request, res limiter.Result) {
 		isBanned := slices.ContainsFunc(res.Rules, func(s limiter.Status) bool { return s.Rule == "blocked" })
 		if !isBanned {
 			if err := addStrike(r); err != nil {

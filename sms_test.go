@@ -126,6 +126,7 @@ func TestOnlyAMessageThatWasNotSentIsRefundedAndItsAttemptIsNot(t *testing.T) {
 		withSMS(t, func(t *testing.T, newService func() *smsService, provider *fakeProvider) {
 			sms := newService()
 			provider.err = failure
+			assert.NotEqual(t, errors.Is(failure, errNotSent), errors.Is(sms.sendCode(t.Context(), sms.signIn, owner, ""), errMaybeSent))
 			for range 700 {
 				require.Error(t, sms.sendCode(t.Context(), sms.signIn, owner, ""))
 				time.Sleep(5 * time.Second)
@@ -157,7 +158,7 @@ func TestACodeThatWouldWaitTooLongIsRefunded(t *testing.T) {
 	withSMS(t, func(t *testing.T, newService func() *smsService, provider *fakeProvider) {
 		sms := newService()
 		require.NoError(t, sms.provider.Charge(t.Context(), "all", 1000))
-		assert.ErrorIs(t, sms.sendCode(t.Context(), sms.signIn, owner, ""), errNotSent)
+		assert.ErrorIs(t, sms.sendCode(t.Context(), sms.signIn, owner, ""), context.DeadlineExceeded)
 		assert.Empty(t, provider.calls)
 		assert.Zero(t, must(sms.byNumber.Usage(t.Context(), owner.To))[0].Used)
 	})

@@ -52,7 +52,7 @@ func (a *app) logout(w http.ResponseWriter, r *http.Request) {
 	a.sessionCookie.clear(w)
 	ctx := context.WithoutCancel(r.Context())
 	current, err := a.sessions.load(ctx, a.sessionCookie.get(r))
-	if err := errors.Join(err, a.sessions.endPrevious(ctx, current), a.sessions.end(ctx, current.token)); err != nil {
+	if err := errors.Join(err, a.sessions.endPrevious(ctx, current), a.sessions.end(ctx, current)); err != nil {
 		slog.Error("a signed-out session stays in Redis until it expires", "err", err)
 	}
 	http.Redirect(w, r, "/", http.StatusSeeOther)

@@ -77,8 +77,13 @@ func (s sessions) change(ctx context.Context, token, number string, edit func(*s
 	return current, s.save(ctx, current)
 }
 
-func (s sessions) end(ctx context.Context, token string) error {
-	_, err := s.do(ctx, "DEL", sessionKey(token))
+// end ends a session, and the later taps that it could still make.
+func (s sessions) end(ctx context.Context, current session) error {
+	keys := redis.Args{sessionKey(current.token)}
+	for _, sent := range current.Sent {
+		keys = keys.Add(nonceKey(current.token, sent.Phone))
+	}
+	_, err := s.do(ctx, "DEL", keys...)
 	return err
 }
 

@@ -98,3 +98,16 @@ func TestASecondTapNeedsNoGuessOfTheIPAddress(t *testing.T) {
 	verifyAndLoseTheReply(t, b, s.lastCode())
 	assert.Contains(t, b.verify(number, s.lastCode()).text(), "signed in as")
 }
+
+func TestSigningOutWithTheOldCookieEndsItsLaterTaps(t *testing.T) {
+	s := newSite(t)
+	b := s.browser(home)
+	b.send(number)
+	used, copied := s.lastCode(), b.copy()
+	verifyAndLoseTheReply(t, b, used)
+	b.post("/logout", "")
+
+	s.Advance(time.Minute)
+	copied.send(number)
+	assert.Contains(t, copied.verify(number, used).text(), "Wrong code")
+}

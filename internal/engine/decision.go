@@ -16,7 +16,7 @@ func Allow(ctx context.Context, requests []Request, d *Decision) error {
 	return allow(ctx, &query{op: store.Allow, requests: requests}, d)
 }
 
-// allow is answer, but a refusal cache may answer.
+// allow looks in the refusal cache, if there is one, before it calls answer.
 func allow(ctx context.Context, q *query, d *Decision) error {
 	if len(q.requests) == 1 && q.requests[0].Limiter.refusals != nil {
 		return allowThroughCache(ctx, q, d)
