@@ -2,7 +2,6 @@ package limiter_test
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log"
@@ -220,7 +219,7 @@ func ExampleCodes_Usage() {
 	ctx := context.Background()
 	server := must(embedded.StartAt(time.Now()))
 	defer server.Close()
-	secret := []byte(rand.Text() + rand.Text())
+	secret := randomSecret()
 	codes := must(limiter.NewCodes(server.Pool(), "login", limiter.CodesConfig{Secrets: [][]byte{secret}}))
 	must(codes.Issue(ctx, limiter.Target{To: "+86 135 1234 5678"}))
 

@@ -20,7 +20,7 @@ func Example() {
 	defer server.Close()
 
 	sms := must(limiter.New(server.Pool(), "sms", limiter.Policy{
-		limiter.Daily(10, must(time.LoadLocation("Asia/Shanghai"))),
+		limiter.Daily(10, shanghai),
 		limiter.Cooldown(time.Minute),
 	}))
 	for range 3 {

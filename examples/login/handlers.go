@@ -76,15 +76,16 @@ func (a *app) askForCode(v *visit, number string, httpStatus int, problem string
 	if err != nil {
 		return err
 	}
-	nonce, err := a.sessions.nonce(v.r.Context(), v.session.token, number)
-	if err != nil {
-		return err
-	}
-	hasCode := status.ExpiresIn > 0 && !v.session.sentTo(number).Undelivered
 	v.Phone = number
 	v.URL = v.codeURL(number)
 	v.Sent = v.session.sentTo(number)
 	v.ResendIn = wait(status.RetryAfter)
-	v.Expired = !hasCode && nonce == "" // after a lost reply, the same digits still work
+	if status.ExpiresIn == 0 || v.Sent.Undelivered {
+		nonce, err := a.sessions.nonce(v.r.Context(), v.session.token, number)
+		if err != nil {
+			return err
+		}
+		v.Expired = nonce == "" // after a lost reply, the same digits still work
+	}
 	return v.show(codePage, httpStatus, problem)
 }

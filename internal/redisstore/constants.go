@@ -2,8 +2,11 @@ package redisstore
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/limiter/limiter/internal/bounds"
 	"github.com/limiter/limiter/internal/store"
@@ -61,18 +64,25 @@ var constants = map[string]int64{
 	"Max.Refill": bounds.MaxRefill.Milliseconds(),
 }
 
-var constantName = regexp.MustCompile(`\b[A-Z][a-z]+\.[A-Z]\w*`)
+// unknownConstant matches what is left of a name that is not in constants. No field in the Lua has a capital first.
+var unknownConstant = regexp.MustCompile(`\.[A-Z]\w*`)
 
 // withConstants returns Lua with the value of each constant in the place of its name.
 func withConstants(code string) string {
-	return constantName.ReplaceAllStringFunc(code, func(name string) string {
-		value, found := constants[name]
-		if !found {
-			panic("redisstore: the Lua has an unknown constant, " + name) // at start-up, so every test would show it
-		}
-		if value < 0 {
-			return fmt.Sprintf("(%d)", value) // after a minus, it would start a comment
-		}
-		return strconv.FormatInt(value, 10)
-	})
+	var pairs []string
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(constants))) { // Op.PeekCode before Op.Peek
+		pairs = append(pairs, name, literal(constants[name]))
+	}
+	code = strings.NewReplacer(pairs...).Replace(code)
+	if name := unknownConstant.FindString(code); name != "" {
+		panic("redisstore: the Lua has an unknown constant, " + name) // at start-up, so every test would show it
+	}
+	return code
+}
+
+func literal(value int64) string {
+	if value < 0 {
+		return fmt.Sprintf("(%d)", value) // after a minus, it would start a comment
+	}
+	return strconv.FormatInt(value, 10)
 }
